@@ -1,0 +1,1 @@
+"""What both learners stand on: compiling, state, saving, input checks and errors."""

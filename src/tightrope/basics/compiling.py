@@ -1,0 +1,71 @@
+"""The one place that calls numba's compiler and names its disk cache.
+
+Compiled code allocates nothing: every array belongs to a Python object. That lets numba drop reference counting,
+which would otherwise cost more than the arithmetic of a small round.
+"""
+
+import hashlib
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# "nnan" and "ninf" are left out: NaN marks a missing value and infinity a missing limit.
+_OPTIONS = {"fastmath": {"contract", "nsz"}, "error_model": "numpy", "_nrt": False}
+_PACKAGE = Path(__file__).parent.parent
+
+
+def kernel(function: F) -> F:
+    """Compile a function that Python calls, on first use, and keep it on disk."""
+    return cast(F, _cached(numba.njit, function, no_cfunc_wrapper=True))
+
+
+def routine(function: F) -> F:
+    """Compile a function that only compiled code calls. From Python it runs uncompiled."""
+    return cast(F, numba.extending.register_jitable(**_OPTIONS, no_cfunc_wrapper=True)(function))
+
+
+def inlined(function: F) -> F:
+    """A `routine` so short that a call would cost more than its body."""
+    return cast(F, numba.extending.register_jitable(**_OPTIONS, no_cfunc_wrapper=True, forceinline=True)(function))
+
+
+def direct(function: F, *examples: object) -> F:
+    """A kernel's entry point for arguments of the examples' types. It skips dispatch, and with it all type checks."""
+    dispatcher: Any = function
+    return cast(F, dispatcher.compile(tuple(map(numba.typeof, examples))))
+
+
+def c_function(function: Callable[..., None], signature: Any) -> Any:
+    """Compile a function that other compiled code reaches through its address."""
+    return _cached(lambda **options: numba.cfunc(signature, **options), function)
+
+
+def _cached(compiler: Callable[..., Any], function: Callable[..., Any], **options: Any) -> Any:
+    # numba names a cache file after the function and watches only that function's own source file. With a digest of
+    # all that it might call in the name, a change elsewhere cannot leave it stale.
+    function.__qualname__ += "_" + _digest(function.__module__)
+    try:
+        return compiler(cache=True, **_OPTIONS, **options)(function)
+    except RuntimeError:  # no folder is writable
+        return compiler(**_OPTIONS, **options)(function)
+
+
+def _digest(module: str) -> str:
+    package, _, rest = module.partition(".")
+    return _folder_digest(rest.partition(".")[0] if package == "tightrope" else "basics")
+
+
+@cache
+def _folder_digest(folder: str) -> str:
+    """Covers the files, here and in `folder`, that hold compiled code or the state that it reads."""
+    digest = hashlib.sha256(repr(numba.config.BOUNDSCHECK).encode())
+    for path in sorted({*_PACKAGE.glob("basics/*.py"), *_PACKAGE.glob(f"{folder}/**/*.py")}):
+        source = path.read_bytes()
+        if any(word in source for word in (b"basics.compiling", b"basics.state", b"numba")):
+            digest.update(source)
+    return digest.hexdigest()[:12]

@@ -1,0 +1,118 @@
+"""Teaches numba to read a `State`'s table and to call its steps."""
+
+from functools import cache
+from typing import Any, NamedTuple
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba.core import types
+from numba.core.imputils import lower_builtin, lower_getattr_generic, lower_setattr_generic
+from numba.core.typing.templates import AbstractTemplate, AttributeTemplate, infer_getattr, signature
+from numba.extending import NativeValue, intrinsic, models, register_model, unbox
+
+_WORD = ir.IntType(64)
+_TABLE = _WORD.as_pointer()
+
+
+class Field(NamedTuple):
+    """A number, an array (its address, then its shape) or the address of another state."""
+
+    dtype: str
+    dimensions: int = 0
+    state: Any = None
+
+    @property
+    def numba_type(self) -> Any:
+        if self.state:
+            return self.state._numba_type_
+        element = numba.from_dtype(np.dtype(self.dtype))
+        return types.Array(element, self.dimensions, "C") if self.dimensions else element
+
+
+class StateType(types.Type):
+    def __init__(self, owner: Any) -> None:
+        self.owner = owner
+        super().__init__(f"{owner.__module__}.{owner.__qualname__}")
+
+
+@register_model(StateType)
+class _Model(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, kind: StateType) -> None:
+        super().__init__(manager, kind, _TABLE)
+
+
+def _unbox(kind: StateType, value: Any, c: Any) -> Any:
+    address = c.pyapi.object_getattr_string(value, "_address")
+    table = c.builder.bitcast(c.pyapi.long_as_voidptr(address), _TABLE)
+    c.pyapi.decref(address)
+    return NativeValue(table)
+
+
+def _slot(builder: Any, table: Any, position: int, kind: Any) -> Any:
+    return builder.bitcast(builder.gep(table, [_WORD(position)]), kind.as_pointer())
+
+
+def _get(context: Any, builder: Any, kind: StateType, table: Any, name: str) -> Any:
+    position, field = kind.owner._fields[name]
+    if not field.dimensions:
+        model = context.data_model_manager[field.numba_type]
+        return model.load_from_data_pointer(builder, _slot(builder, table, position, model.get_data_type()))
+    array = context.make_array(field.numba_type)(context, builder)
+    shape = [builder.load(_slot(builder, table, position + 1 + axis, _WORD)) for axis in range(field.dimensions)]
+    strides = [_WORD(np.dtype(field.dtype).itemsize)]
+    for length in shape[:0:-1]:
+        strides.insert(0, builder.mul(strides[0], length))
+    data = builder.load(_slot(builder, table, position, array.data.type))
+    context.populate_array(array, data=data, shape=shape, strides=strides, itemsize=strides[-1], meminfo=None)
+    return array._getvalue()
+
+
+def _set(context: Any, builder: Any, sig: Any, args: Any, name: str) -> None:
+    position, field = sig.args[0].owner._fields[name]
+    if field.dimensions or field.state:
+        raise TypeError(f"compiled code cannot replace {name}")
+    model = context.data_model_manager[field.numba_type]
+    value = model.as_data(builder, context.cast(builder, args[1], sig.args[1], field.numba_type))
+    builder.store(value, _slot(builder, args[0], position, model.get_data_type()))
+
+
+class _Attributes(AttributeTemplate):  # type: ignore[misc]
+    key = StateType
+
+    def generic_resolve(self, kind: StateType, name: str) -> Any:
+        if name in kind.owner._steps:
+            return types.BoundFunction(declare_step(name), kind)
+        return kind.owner._fields[name][1].numba_type if name in kind.owner._fields else None
+
+
+@cache
+def declare_step(name: str) -> type:
+    """Let compiled code write `state.name(message)`."""
+
+    class Call(AbstractTemplate):  # type: ignore[misc]
+        key = f"step.{name}"
+
+        def generic(self, args: Any, keywords: Any) -> Any:
+            return signature(types.void, *args, recvr=self.this)
+
+    def call(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        pointer = ir.FunctionType(ir.VoidType(), [_TABLE, _TABLE]).as_pointer()
+        builder.call(builder.load(_slot(builder, args[0], sig.args[0].owner._steps[name], pointer)), args)
+        return context.get_dummy_value()
+
+    lower_builtin(Call.key, StateType, StateType)(call)
+    return Call
+
+
+def _state_at(typing_context: Any, address: Any, like: StateType) -> Any:
+    return like(address, like), lambda context, builder, sig, args: builder.inttoptr(args[0], _TABLE)
+
+
+state_at = intrinsic(_state_at)
+"""`state_at(address, like)` is the state at `address`, seen as the class of `like`. It reads a list of states."""
+
+unbox(StateType)(_unbox)
+infer_getattr(_Attributes)
+lower_getattr_generic(StateType)(_get)
+lower_setattr_generic(StateType)(_set)

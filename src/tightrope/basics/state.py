@@ -1,0 +1,199 @@
+"""Objects whose fields both Python and compiled code read and write.
+
+    class Tally(State):
+        count: Int
+        sums: Reals
+
+        @step
+        def add(self, message: Reading) -> None: ...
+
+A `State` keeps its numbers, and the addresses and shapes of its arrays, in one table. Compiled code receives only
+the table's address, so a call costs the same however much state there is. Only Python can replace an array.
+
+A *step* is a method that compiled code calls through an address in the table. A subclass overrides it with another
+compiled step or with plain Python, and the caller is compiled once for them all.
+"""
+
+import ctypes
+import inspect
+import weakref
+from collections.abc import Callable
+from functools import cached_property
+from typing import Annotated, Any, ClassVar, Self, TypeVar, cast, get_args, get_origin
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+from tightrope.basics.compiling import c_function
+from tightrope.basics.lowering import Field, StateType, declare_step
+from tightrope.basics.saving import Saved
+
+Int = Annotated[int, Field("int64")]
+Real = Annotated[float, Field("float64")]
+Flag = Annotated[bool, Field("bool")]
+Ints = Annotated[NDArray[np.int64], Field("int64", 1)]
+Ints2 = Annotated[NDArray[np.int64], Field("int64", 2)]
+Flags = Annotated[NDArray[np.bool_], Field("bool", 1)]
+Flags2 = Annotated[NDArray[np.bool_], Field("bool", 2)]
+Reals = Annotated[NDArray[np.float64], Field("float64", 1)]
+Reals2 = Annotated[NDArray[np.float64], Field("float64", 2)]
+Reals3 = Annotated[NDArray[np.float64], Field("float64", 3)]
+Singles = Annotated[NDArray[np.float32], Field("float32", 1)]
+Singles2 = Annotated[NDArray[np.float32], Field("float32", 2)]
+Singles3 = Annotated[NDArray[np.float32], Field("float32", 3)]
+Singles4 = Annotated[NDArray[np.float32], Field("float32", 4)]
+
+F = TypeVar("F", bound=Callable[..., None])
+_CALLBACK = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
+_messages: "weakref.WeakValueDictionary[int, Message]" = weakref.WeakValueDictionary()
+
+
+class State(Saved):
+    """Fields annotated with this module's types, or with another `State`, are visible to compiled code.
+
+    Numbers start at zero and arrays empty. Other attributes are ordinary ones.
+    """
+
+    _fields: ClassVar[dict[str, tuple[int, Field]]] = {}  # name → (position in the table, kind)
+    _steps: ClassVar[dict[str, int]] = {}
+    _size: ClassVar[int] = 1
+    _numba_type_: ClassVar[StateType]
+    _table: NDArray[np.int64]
+    _address: int
+    _callbacks: list[object]
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        cls._fields, cls._steps = dict(cls._fields), dict(cls._steps)
+        for name, hint in inspect.get_annotations(cls).items():
+            if name not in cls._fields and (field := _field(hint)):
+                cls._fields[name] = cls._size, field
+                setattr(cls, name, (_Reference if field.dimensions or field.state else _Number)(name, cls._size, field))
+                cls._size += 1 + field.dimensions
+        for name, value in vars(cls).items():
+            if name not in cls._steps and (isinstance(value, _Step) or hasattr(value, "_is_step")):
+                cls._steps[name] = cls._size
+                cls._size += 1
+                declare_step(name)
+        cls._numba_type_ = StateType(cls)
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        self = super().__new__(cls)
+        self._table = np.zeros(cls._size, np.int64)
+        self._address = self._table.ctypes.data
+        self._callbacks = []
+        for name, (_, field) in cls._fields.items():
+            if field.dimensions:
+                setattr(self, name, np.zeros((0,) * field.dimensions, field.dtype))
+        for name, position in cls._steps.items():
+            method = inspect.getattr_static(cls, name)
+            self._table[position] = method.compiled.address if isinstance(method, _Step) else self._call_back(name)
+        return self
+
+    def _call_back(self, name: str) -> int:
+        owner = weakref.ref(self)
+
+        def call(_: int, address: int) -> None:
+            message = _messages[address]
+            try:
+                getattr(owner(), name)(message)
+            except BaseException as error:  # nothing can be raised through compiled code
+                message.failed, message._error = True, error
+
+        callback = _CALLBACK(call)
+        self._callbacks.append(callback)
+        return cast(int, ctypes.cast(callback, ctypes.c_void_p).value)
+
+    def __getstate__(self) -> dict[str, Any]:
+        numbers = {name: getattr(self, name) for name, (_, field) in self._fields.items() if not field.state}
+        return {k: v for k, v in (vars(self) | numbers).items() if k not in ("_table", "_address", "_callbacks")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        for name, value in state.items():
+            setattr(self, name, value)
+
+
+def step(method: F) -> F:
+    """Compile a method `(self, message: SomeMessage) -> None` as a step."""
+    return cast(F, _Step(method))
+
+
+def python_step(method: F) -> F:
+    """Declare a step whose first definition is plain Python. An override needs no decorator."""
+    method._is_step = True  # type: ignore[attr-defined]
+    return method
+
+
+class _Step:
+    def __init__(self, method: Callable[..., None]) -> None:
+        self.method = method
+
+    def __set_name__(self, owner: type[State], name: str) -> None:
+        self.owner = owner
+
+    @cached_property
+    def compiled(self) -> Any:
+        message = list(inspect.signature(self.method).parameters.values())[1].annotation
+        return c_function(self.method, numba.void(self.owner._numba_type_, message._numba_type_))
+
+    def __get__(self, state: State | None, owner: type) -> Any:
+        if state is None:
+            return self
+        return lambda message: _CALLBACK(self.compiled.address)(state._address, message._address)
+
+
+class _Reference:
+    """An array or a nested state. With no __get__, reading it is a plain look-up."""
+
+    def __init__(self, name: str, position: int, field: Field) -> None:
+        self.name, self.position, self.field = name, position, field
+
+    def __set__(self, state: State, value: Any) -> None:
+        if self.field.state:
+            if not isinstance(value, self.field.state):
+                raise TypeError(f"{self.name} must be a {self.field.state.__name__}, not {type(value).__name__}")
+            state._table[self.position] = value._address
+        else:
+            value = np.require(value, self.field.dtype, ("C", "A", "W", "E"))
+            if value.ndim != self.field.dimensions:
+                raise ValueError(f"{self.name} must have {self.field.dimensions} dimensions, not {value.ndim}")
+            state._table[self.position : self.position + 1 + value.ndim] = value.ctypes.data, *value.shape
+        vars(state)[self.name] = value
+
+
+class _Number:
+    def __init__(self, name: str, position: int, field: Field) -> None:
+        self.dtype = np.dtype(field.dtype)
+        self.index = position * 8 // self.dtype.itemsize
+
+    def __get__(self, state: State | None, owner: type) -> Any:
+        return self if state is None else state._table.view(self.dtype).item(self.index)
+
+    def __set__(self, state: State, value: float) -> None:
+        state._table.view(self.dtype)[self.index] = value
+
+
+def _field(hint: object) -> Field | None:
+    if isinstance(hint, type) and issubclass(hint, State):
+        return Field("int64", state=hint)
+    kind = get_args(hint)[1] if get_origin(hint) is Annotated else None
+    return kind if isinstance(kind, Field) else None
+
+
+class Message(State):
+    """What a step receives. If the step is plain Python and raises, `failed` tells the compiled caller to stop."""
+
+    failed: Flag
+    _error: BaseException
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        self = super().__new__(cls)
+        _messages[self._address] = self
+        return self
+
+    def raise_failure(self) -> None:
+        """Raise what a step raised, if anything."""
+        if self.failed:
+            self.failed = False
+            raise vars(self).pop("_error")
