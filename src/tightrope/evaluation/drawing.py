@@ -1,0 +1,165 @@
+"""Charts as plain data, and the one place that hands them to Matplotlib."""
+
+import io
+import math
+import textwrap
+import threading
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+if TYPE_CHECKING:  # Matplotlib is slow to import, and most runs draw nothing
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+# Okabe and Ito's colours stay apart for colour-blind readers.
+_COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#7b5ea7", "#8c6d31", "#b8b000")
+_INK, _GREY, _GRID = "#1f2933", "#66707a", "#e4e7eb"
+_settings_lock = threading.Lock()  # Matplotlib's settings are global
+
+
+@dataclass(frozen=True)
+class Line:
+    """A curve, with a band from `low` to `high`. With `dots`, or a single point, it is marked and has error bars.
+
+    `x` holds numbers or datetimes. `reference` draws it in grey: a limit, a pace or a bound.
+    """
+
+    label: str
+    x: ArrayLike
+    y: ArrayLike
+    low: ArrayLike | None = None
+    high: ArrayLike | None = None
+    dashed: bool = False
+    dots: bool = False
+    reference: bool = False
+
+
+@dataclass(frozen=True)
+class Chart:
+    """`log` makes both axes logarithmic, or one of them if it is "x" or "y". `stacked` piles up shares of a whole."""
+
+    title: str
+    xlabel: str
+    ylabel: str
+    lines: Sequence[Line]
+    log: bool | str = False
+    stacked: bool = False
+    ylim: tuple[float, float] | None = None
+
+
+def figure(charts: Sequence[Chart]) -> "Figure":
+    """Draw the charts, two to a row. A label has the same colour in each of them."""
+    return _figure(charts, _colours(charts))
+
+
+def svg(charts: Sequence[Chart]) -> str:
+    """The charts as one `<svg>` element."""
+    return _svg(figure(charts))
+
+
+def svgs(charts: Sequence[Chart]) -> list[str]:
+    """An `<svg>` element for each chart, so that a page can lay them out."""
+    colours = _colours(charts)
+    return [_svg(_figure([chart], colours)) for chart in charts]
+
+
+def _colours(charts: Sequence[Chart]) -> dict[str, str]:
+    labels = dict.fromkeys(line.label for chart in charts for line in chart.lines if not line.reference)
+    return {label: _COLOURS[place % len(_COLOURS)] for place, label in enumerate(labels)}
+
+
+def _figure(charts: Sequence[Chart], colours: dict[str, str]) -> "Figure":
+    from matplotlib.figure import Figure
+
+    columns, rows = 2 if len(charts) > 1 else 1, max(1, math.ceil(len(charts) / 2))
+    result = Figure(figsize=(5.6 * columns, 3.8 * rows), layout="constrained")
+    for place, chart in enumerate(charts):
+        _draw(result.add_subplot(rows, columns, place + 1), chart, colours)
+    return result
+
+
+def _svg(drawn: "Figure") -> str:
+    from matplotlib import rc_context
+
+    text = io.StringIO()
+    with _settings_lock, rc_context({"svg.fonttype": "none", "svg.hashsalt": "tightrope"}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")  # the browser has the fonts
+        drawn.savefig(text, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
+    return "<svg" + text.getvalue().partition("<svg")[2]
+
+
+def _draw(axes: "Axes", chart: Chart, colours: dict[str, str]) -> None:
+    shades = [_GREY if line.reference else colours[line.label] for line in chart.lines]
+    if chart.stacked and chart.lines:
+        heights = [np.asarray(line.y) for line in chart.lines]
+        handles: list[Any] = axes.stackplot(chart.lines[0].x, heights, colors=shades, alpha=0.85, linewidth=0)
+        axes.margins(0)
+    else:
+        handles = [_curve(axes, line, shade) for line, shade in zip(chart.lines, shades, strict=True)]
+    _frame(axes, chart)
+    texts = [
+        (axes.set_title("", loc="left", fontsize=11, fontweight="bold", color=_INK), chart.title, 56),
+        (axes.set_xlabel("", fontsize=9, color=_GREY), chart.xlabel, 70),
+        (axes.set_ylabel("", fontsize=9, color=_GREY), chart.ylabel, 40),
+    ]
+    if handles:
+        longest = min(max(len(line.label) for line in chart.lines), 36)
+        legend = axes.legend(
+            handles,
+            ["."] * len(handles),  # the real labels go in afterwards, or those that start with _ would be dropped
+            loc="upper center",
+            bbox_to_anchor=(0.5, -0.2),
+            ncols=max(1, 84 // (longest + 7)),
+            frameon=False,
+            fontsize=8.5,
+            columnspacing=1.2,
+            handletextpad=0.5,
+        )
+        texts += [(text, line.label, 36) for text, line in zip(legend.get_texts(), chart.lines, strict=True)]
+    for text, words, width in texts:
+        printable = "".join(letter if letter.isprintable() else " " for letter in words)
+        text.set(text=textwrap.fill(printable, width, max_lines=2, placeholder="…"), parse_math=False, usetex=False)
+
+
+def _curve(axes: "Axes", line: Line, colour: str) -> Any:
+    x, y = np.atleast_1d(line.x), np.atleast_1d(np.asarray(line.y, float))
+    marked = line.dots or len(x) == 1
+    if line.low is not None and line.high is not None:
+        if marked:
+            axes.vlines(x, line.low, line.high, color=colour, linewidth=1.2)
+        else:
+            axes.fill_between(x, line.low, line.high, color=colour, alpha=0.18, linewidth=0)
+    style = "none" if len(x) == 1 else "--" if line.dashed else ":" if line.reference else "-"
+    marker = "D" if len(x) == 1 else "o" if marked else ""
+    width, layer = (1.3, 2) if line.reference else (1.7, 3)
+    return axes.plot(x, y, color=colour, linestyle=style, linewidth=width, marker=marker, markersize=5, zorder=layer)[0]
+
+
+def _frame(axes: "Axes", chart: Chart) -> None:
+    from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+    from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
+
+    for name, axis, set_scale in (("x", axes.xaxis, axes.set_xscale), ("y", axes.yaxis, axes.set_yscale)):
+        if isinstance(locator := axis.get_major_locator(), AutoDateLocator):
+            axis.set_major_formatter(ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
+            continue
+        if chart.log in (True, name):
+            set_scale("log")
+            axis.set_minor_formatter(NullFormatter())
+        else:
+            axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 2.5, 5, 10]))
+        axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value + 0.0:,.9g}"))
+    if chart.stacked:
+        axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:.0%}"))
+    if chart.ylim:
+        axes.set_ylim(chart.ylim)
+    axes.grid(color=_GRID, linewidth=0.8)
+    axes.set_axisbelow(True)
+    axes.tick_params(which="both", labelsize=8.5, colors=_GREY, length=0)
+    axes.spines[["top", "right", "left"]].set_visible(False)
+    axes.spines["bottom"].set_color(_GREY)
