@@ -1,0 +1,4 @@
+from tightrope.cli import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,14 @@
+"""Arguments that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+SpecPath = Annotated[Path, Argument(metavar="SPEC", help="The TOML file that describes the bandit.")]
+Seed = Annotated[int | None, Option(min=0, metavar="N", help="Seed of the random choices.")]
+Trials = Annotated[int | None, Option(min=1, metavar="N", help="Independent runs to average.")]
+Jobs = Annotated[int | None, Option(min=1, metavar="N", help="Trials to run at once. Default: one for each core.")]
+Cluster = Annotated[str | None, Option(metavar="ADDRESS", help="Run the trials on this Dask scheduler.")]
+Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
+ReportPath = Annotated[Path | None, Option("--report", metavar="FILE.html", help="Also write a page with charts.")]

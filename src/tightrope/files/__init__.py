@@ -1,0 +1,1 @@
+"""Specs, tables and logs, as people save them."""
