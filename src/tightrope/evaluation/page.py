@@ -51,8 +51,9 @@ def text(cell: object) -> str:
         case Estimate(mean, low, high):
             if not high - low > 1e-9 * abs(mean):
                 return text(mean)
-            size = max(abs(mean), (high - low) / 2)
-            if abs(high + low - 2 * mean) > 0.05 * (high - low):
+            bounded = math.isfinite(high - low)
+            size = max(abs(mean), (high - low) / 2 if bounded else 0)
+            if not bounded or abs(high + low - 2 * mean) > 0.05 * (high - low):
                 return f"{_digits(mean, size)} ({_digits(low, size)} to {_digits(high, size)})"
             return f"{_digits(mean, size)} ± {_digits((high - low) / 2, size)}"
         case Integral():

@@ -1,0 +1,136 @@
+"""The best that could have been done within the limits, knowing every outcome beforehand.
+
+The plain linear program has a variable for each round and action, too many for a long table. So the rounds are pooled
+into cells, and HiGHS only mixes a few plans for each cell. Its prices suggest a better plan, which is to take the best
+action at those prices in each round, and this repeats until no plan is better (Dantzig and Wolfe's column generation).
+"""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.optimize import linprog
+
+from tightrope.evaluation.limits import Ints, Series
+from tightrope.evaluation.problem import Problem
+from tightrope.evaluation.trials import Floats
+
+_CELLS = 64  # more cells take fewer passes over the table, and longer to mix
+_GAP = 1e-8
+_CHUNK = 2**16  # entries of the table that are priced at once, to stay in the cache
+_PRECISE = {"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-9}
+
+
+def best_mix(problem: Problem) -> Floats | None:
+    """The best fixed probabilities for the actions, or None if none keep the limits."""
+    pools = _Pools(problem, 1)
+    plans = [pools.sums(problem.always(action)).ravel() for action in range(problem.shape[1])]
+    plans += [0 * plans[0]] * problem.may_skip
+    rows, gains = np.column_stack([pools.rows @ plan for plan in plans]), np.array(plans) @ pools.gain
+    mixed = linprog(-gains, rows, pools.room, np.ones((1, len(plans))), [1], options=_PRECISE)
+    return np.maximum(mixed.x[: problem.shape[1]], 0) if mixed.success else None
+
+
+def optimum(problem: Problem) -> Series | None:
+    """What the best choices get, spread evenly within each cell, or None if no choices keep the limits."""
+    pools = _Pools(problem, _CELLS)
+    cells = np.arange(pools.count)
+    plans = pools.columns(pools.best_plans(pools.gain), cells)
+    # First look for plans that keep the limits, and only then for the best of those.
+    for seeking in (True, False):
+        gain = 0 * pools.gain if seeking else pools.gain
+        while True:
+            mixed = _mix(pools, plans, cells, gain, seeking)
+            if not mixed.success:
+                return None
+            if seeking and mixed.fun <= 1e-10:
+                break
+            worth = gain + pools.rows.T @ mixed.ineqlin.marginals
+            sums = pools.best_plans(worth)
+            advantage = (worth.reshape(sums.shape) * sums).sum(0) + mixed.eqlin.marginals
+            better = np.flatnonzero(advantage > _GAP)
+            if not len(better):
+                break
+            plans, cells = sparse.hstack([plans, pools.columns(sums, better)], "csc"), np.r_[cells, better]
+    means = (plans @ mixed.x).reshape(-1, pools.count) / np.bincount(pools.cells)
+    return {quantity: mean[pools.cells] for quantity, mean in zip(pools.tables, means, strict=True)}
+
+
+def _mix(pools: "_Pools", plans: Any, cells: Ints, gain: Floats, seeking: bool) -> Any:
+    """Weigh each cell's plans. While `seeking`, a row may be broken, at a cost."""
+    slacks = len(pools.room) * seeking
+    rows = sparse.hstack([pools.rows @ plans, -sparse.eye_array(len(pools.room), slacks)])
+    ones = sparse.csc_array((np.ones(len(cells)), (cells, np.arange(len(cells)))), (pools.count, len(cells) + slacks))
+    costs = np.r_[-(plans.T @ gain), np.ones(slacks)]
+    return linprog(costs, rows, pools.room, ones, np.ones(pools.count), options=_PRECISE)
+
+
+class _Pools:
+    """Cells whose rounds are in the same group of every limit. A plan is a cell's sum of each quantity."""
+
+    def __init__(self, problem: Problem, wanted: int) -> None:
+        self.problem, self.tables = problem, problem.tables
+        rounds = problem.shape[0]
+        cells: Ints = np.zeros(rounds, np.int64)
+        for limit in problem.limits:
+            if len(limit.sizes) > 1:
+                cells = _renumber(cells * len(limit.sizes) + limit.groups)
+        parts = max(1, wanted // (int(cells.max()) + 1))
+        self.cells = _renumber(cells * parts + np.arange(rounds) * parts // rounds)
+        self.count = int(self.cells.max()) + 1
+        member = np.zeros(self.count, np.int64)
+        member[self.cells] = np.arange(rounds)
+
+        # The solver's tolerances are absolute, so each quantity and each row is brought to a size near 1.
+        sizes = np.concatenate([np.bincount(self.cells, _size(table)) for table in self.tables.values()])
+        self.gain = np.repeat([problem.sign * (name == problem.objective) for name in self.tables], self.count)
+        self.gain = self.gain * self.count / (abs(self.gain) @ sizes or 1.0)
+        blocks, rooms = [sparse.csr_array((1, len(sizes)))], [np.zeros(1)]  # the solver wants at least one row
+        for limit in problem.limits:
+            own, shared, room = limit.rows()
+            own = own[:, limit.groups[member]]
+            shared = sparse.csc_array(shared[:, None])[:, np.zeros(self.count, int)]
+            terms = [own * float(name == limit.of) + shared * float(name == limit.per) for name in self.tables]
+            blocks.append(sparse.hstack(terms))
+            rooms.append(room)
+        rows, room = sparse.vstack(blocks, "csr"), np.concatenate(rooms)
+        scale = np.where(room != 0, abs(room), abs(rows) @ sizes)
+        scale[scale == 0] = 1
+        self.rows, self.room = sparse.diags_array(1 / scale) @ rows, room / scale
+
+    def sums(self, series: Series) -> Floats:
+        """(quantities, cells)"""
+        return np.array([np.bincount(self.cells, series[quantity]) for quantity in self.tables])
+
+    def columns(self, sums: Floats, cells: Ints) -> Any:
+        """These cells' plans, as the columns of a matrix that `rows` and `gain` apply to."""
+        places = np.arange(len(sums))[:, None] * self.count + cells
+        numbers = np.broadcast_to(np.arange(len(cells)), places.shape)
+        return sparse.csc_array((sums[:, cells].ravel(), (places.ravel(), numbers.ravel())), (sums.size, len(cells)))
+
+    def best_plans(self, worth: Floats) -> Floats:
+        """Each cell's plan if every round takes the action that is worth most."""
+        rounds, actions = self.problem.shape
+        prices = [
+            pair for pair in zip(worth.reshape(-1, self.count), self.tables.values(), strict=True) if pair[0].any()
+        ]
+        choices, length = np.empty(rounds, np.int64), _CHUNK // actions + 1
+        for start in range(0, rounds, length):
+            part = slice(start, start + length)
+            scores = np.zeros((len(choices[part]), actions))
+            for price, table in prices:
+                scores += price[self.cells[part], None] * table[part]
+            if self.problem.available is not None:
+                scores[~self.problem.available[part]] = -np.inf
+            best = scores.argmax(1)
+            best[scores[np.arange(len(best)), best] <= (0 if self.problem.may_skip else -np.inf)] = -1
+            choices[part] = best
+        return self.sums(self.problem.chosen(choices))
+
+
+def _renumber(labels: Ints) -> Ints:
+    return np.unique(labels, return_inverse=True)[1]
+
+
+def _size(table: Floats) -> Floats:
+    return np.asarray(np.sqrt(np.einsum("tk,tk->t", table, table) / table.shape[1]))
