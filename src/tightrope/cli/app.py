@@ -1,15 +1,18 @@
 """The list of commands, and the one place that turns an error into a message."""
 
 import sys
+import warnings
 from collections.abc import Sequence
 
 import typer
 
 from tightrope.basics.errors import BudgetExhausted, MissingExtra
+from tightrope.cli.init import init
 from tightrope.cli.output import say
 
 # Rich's help pages would double the time to start.
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+app.command()(init)
 
 
 @app.callback()
@@ -18,9 +21,17 @@ def tightrope() -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    """Run a command and exit: with 0, with 1 for bad input, or with 2 for a wrong command line."""
     try:
-        app(arguments, prog_name="tightrope")
-    except (ValueError, TypeError, OSError, MissingExtra, BudgetExhausted) as error:
-        named = isinstance(error, OSError) and error.filename
-        say(f"Error: {error.filename}: {error.strerror}" if named else f"Error: {error}")  # type: ignore[union-attr]
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")
+            app(arguments, prog_name="tightrope")
+    except (ValueError, TypeError, OSError, MemoryError, MissingExtra, BudgetExhausted) as error:
+        say(f"Error: {_cause(error)}")
         sys.exit(1)
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}"
+    return f"there is not enough memory. {error}" if isinstance(error, MemoryError) else str(error)

@@ -12,3 +12,6 @@ Jobs = Annotated[int | None, Option(min=1, metavar="N", help="Trials to run at o
 Cluster = Annotated[str | None, Option(metavar="ADDRESS", help="Run the trials on this Dask scheduler.")]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 ReportPath = Annotated[Path | None, Option("--report", metavar="FILE.html", help="Also write a page with charts.")]
+Time = Annotated[str | None, Option(metavar="COLUMN", help="Take the clock from this column.")]
+Action = Annotated[str, Option(metavar="COLUMN", help="The log's column of actions.")]
+Probability = Annotated[str, Option(metavar="COLUMN", help="The log's column of probabilities.")]

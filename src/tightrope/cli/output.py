@@ -1,13 +1,63 @@
 """Results go to standard output. Progress and messages go to standard error."""
 
+import json
 import re
 import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tightrope.evaluation.page import Report
 
 
-def plain(text: object) -> str:
+def printable(text: object) -> str:
     """Spell out control characters, so that a name from a file cannot command the terminal."""
     return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], str(text))
 
 
 def say(message: str) -> None:
-    print(plain(message), file=sys.stderr, flush=True)
+    print(printable(message), file=sys.stderr, flush=True)
+
+
+def deliver(report: "Report", data: dict[str, Any], as_json: bool, page: Path | None) -> None:
+    """Print a report, or its `data` as JSON, and write its page if one is asked for."""
+    print(json.dumps(data, indent=2, allow_nan=False) if as_json else printable(report))
+    if page:
+        page.write_text(report.html(), "utf-8")
+        say(f"Wrote {page}")
+
+
+@contextmanager
+def progress(words: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
+    """Show a bar on a terminal, and yield the function that advances it."""
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
+    columns = TextColumn(words, markup=False), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
+    console = Console(stderr=True)
+    bar = Progress(*columns, console=console, transient=True, redirect_stdout=False, disable=not console.is_terminal)
+    with bar, compile_notice():
+        task = bar.add_task(words, total=total)
+        yield lambda done: bar.advance(task, done)
+
+
+@contextmanager
+def compile_notice() -> Iterator[None]:
+    """Explain the wait when numba compiles. Loading from its disk cache sends no such event."""
+    from numba.core import event
+
+    class Notice(event.Listener):  # type: ignore[misc]
+        given = False
+
+        def on_start(self, _: object) -> None:
+            if not self.given:
+                self.given = True
+                say("Compiling for this machine. It takes some seconds, and later runs reuse the result.")
+
+        def on_end(self, _: object) -> None:
+            pass
+
+    with event.install_listener("numba:run_pass", Notice()):
+        yield

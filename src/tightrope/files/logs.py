@@ -7,10 +7,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from tightrope.files.columns import BanditLike
+from tightrope.files.contexts import BanditLike, read_contexts, read_times, take, time_order
 from tightrope.files.tables import open_table
-
-RESERVED = ("action", "probability", "id", "time", "is_fallback")
 
 
 @dataclass(frozen=True)
@@ -38,12 +36,25 @@ def read_log(
     """Read a log whose columns for the time, action and probability have these names. A `Log` is returned as it is."""
     if isinstance(source, Log):
         return source
-    table = open_table(source)
-    taken = {*RESERVED, *bandit.outcomes, time, action, probability}
+    if bandit.actions is None:
+        raise ValueError("a log can be read only for a bandit that lists its actions")
+    table = open_table(source, verbatim=[action])
+    for role, name in ("action", action), ("probability", probability):
+        if not table.find(name):
+            raise table.lacks(name, f". If the {role} is in another column, name it with --{role} ({role}= in Python)")
+    actions = table.positions(action, bandit.actions)
+    probabilities = table.numbers(probability)
+    table.refuse(probability, (probabilities <= 0) | (probabilities > 1 + 1e-6), "is not above 0 and at most 1")
+    defaults = bandit.settings.get("defaults") or {}
+    outcomes = {name: table.numbers(name, defaults.get(name, np.nan)) for name in bandit.outcomes}
+    times = read_times(table, bandit, time)
+    results = {table.find(name) for name in (action, probability, "action", "probability", "is_fallback", *outcomes)}
+    contexts = read_contexts(table, bandit, (results - {None}).__contains__, ["id", "time", time])
+    order = time_order(times)
     return Log(
-        table.contexts(bandit, [name for name in table.frame.columns if name not in taken]),
-        table.positions(action, bandit.actions or ()),
-        table.numbers(probability),
-        {outcome: table.numbers(outcome) for outcome in bandit.outcomes},
-        table.times(time) if time else None,
+        take(contexts, order),
+        actions[order],
+        np.minimum(probabilities[order], 1),
+        {name: values[order].copy() for name, values in outcomes.items()},
+        None if times is None else times[order].copy(),
     )

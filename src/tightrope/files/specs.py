@@ -1,27 +1,61 @@
 """The TOML file that describes a bandit. Its keys are the arguments of `Bandit`."""
 
 import os
+import re
 import tomllib
 from datetime import date, datetime, timedelta
 from pathlib import Path
+from reprlib import repr as brief
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 import tightrope
 from tightrope.basics.checks import unknown
+from tightrope.files import parts
+
+_LARGEST_FILE = 1 << 22
+_SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86_400, "week": 604_800}
+
+
+def _count(value: object) -> object:
+    return int(value) if isinstance(value, float) and value.is_integer() else value  # TOML's 1e6 is a float
+
+
+def _count_or_duration(value: object) -> object:
+    if not isinstance(value, str):
+        return _count(value)
+    if found := re.fullmatch(r"(\d{1,7}(?:\.\d+)?) ?([a-z]+)", value.strip().lower()):
+        word = found[2].removesuffix("s") if len(found[2]) > 2 else found[2]  # "ms" is no plural of "m"
+        for unit, seconds in _SECONDS.items():
+            if unit.startswith(word):
+                return timedelta(seconds=float(found[1]) * seconds)
+    raise ValueError(f'must be a count of decisions or a duration such as "90s", "2 hours" or "7d", not {brief(value)}')
+
+
+def _moment(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    try:
+        return (date if len(value) <= 10 else datetime).fromisoformat(value)
+    except ValueError:
+        raise ValueError(f"must be written as 2026-03-31 or 2026-03-31T18:00:00Z, not {brief(value)}") from None
+
 
 Action = str | int
+Count = Annotated[int, BeforeValidator(_count)]
 
 
 class _Section(BaseModel):
-    model_config = ConfigDict(strict=True, frozen=True, extra="forbid")
+    model_config = ConfigDict(strict=True, frozen=True, extra="forbid", allow_inf_nan=False)
 
     @model_validator(mode="before")
     @classmethod
     def _name_misspelt_keys(cls, given: Any) -> Any:
         for key in given if isinstance(given, dict) else ():
             if key not in cls.model_fields:
+                if key in Spec.model_fields:
+                    raise ValueError(f"{key} belongs to the whole bandit: move it above the first line in [brackets]")
                 raise unknown("key", key, cls.model_fields)
         return given
 
@@ -29,8 +63,11 @@ class _Section(BaseModel):
 class _Constraint(_Section):
     name: str | None = None
 
-    def build(self) -> Any:
+    def build(self, actions: list[Action] | None = None) -> Any:
         arguments = self.model_dump(exclude_none=True)
+        if isinstance(costs := arguments.get("max_cost"), dict):  # TOML's keys are text, even for integer actions
+            named = {str(action): action for action in actions or ()}
+            arguments["max_cost"] = {named.get(key, key): cost for key, cost in costs.items()}
         return getattr(tightrope, arguments.pop("kind").title())(**arguments)
 
 
@@ -41,7 +78,7 @@ class BudgetSpec(_Constraint):
     max_cost: float | list[float] | dict[str, float] | None = None
     period: str | None = None
     timezone: str | None = None
-    until: datetime | date | None = None
+    until: Annotated[datetime | date | None, BeforeValidator(_moment)] = None
 
 
 class AverageSpec(_Constraint):
@@ -69,20 +106,35 @@ class ParitySpec(_Constraint):
 class Spec(_Section):
     """A bandit's settings. It can describe one whose horizon is not yet known."""
 
-    actions: list[Action] | None
+    actions: Annotated[list[Action] | None, BeforeValidator(lambda value: None if value == "any" else value)]
     maximize: str | None = None
     minimize: str | None = None
     constraints: list[Annotated[BudgetSpec | AverageSpec | ShareSpec | ParitySpec, Field(discriminator="kind")]] = []
-    horizon: int | None = None
+    horizon: Count | None = None
     seed: int | None = None
     features: list[str] | None = None
     categorical: list[str] = []
+    model: str | dict[str, Any] | None = None
+    policy: str | dict[str, Any] | None = None
     fallback: Action | None = None
-    expire_after: int | timedelta | None = None
+    expire_after: Annotated[int | timedelta | None, BeforeValidator(_count_or_duration)] = None
     defaults: dict[str, float] | None = None
-    memory: int | None = None
+    memory: Count | None = None
     explore: float | None = None
     track: list[str] = []
+
+    @field_validator("constraints", mode="before")
+    @classmethod
+    def _name_unknown_kinds(cls, given: Any) -> Any:
+        if isinstance(given, dict):
+            raise ValueError("start each one with [[constraints]], in double brackets")
+        kinds = ["budget", "average", "share", "parity"]
+        for each in given if isinstance(given, list) else ():
+            if isinstance(each, dict) and "kind" not in each:
+                raise ValueError(f"each needs a kind, one of {', '.join(map(repr, kinds))}")
+            if isinstance(each, dict) and each["kind"] not in kinds:
+                raise unknown("kind", each["kind"], kinds)
+        return given
 
     @property
     def outcomes(self) -> tuple[str, ...]:
@@ -98,20 +150,61 @@ class Spec(_Section):
     def build(self, **changes: Any) -> Any:
         """Make the bandit, with `changes` in place of the spec's own arguments."""
         arguments = {key: value for key, value in self if value is not None or key == "actions"}
-        arguments["constraints"] = [constraint.build() for constraint in self.constraints]
+        arguments["constraints"] = [constraint.build(self.actions) for constraint in self.constraints]
+        if self.model is not None:
+            arguments["model"] = parts.model(self.model)
+        if self.policy is not None:
+            arguments["policy"] = parts.policy(self.policy)
         return getattr(tightrope, "Bandit")(**arguments | changes)  # noqa: B009
 
     @classmethod
     def from_toml(cls, text: str) -> Self:
         try:
-            return cls.model_validate(tomllib.loads(text))
+            given = tomllib.loads(text)
+            return cls.model_validate(given)
+        except tomllib.TOMLDecodeError as error:
+            found = re.search(r"line (\d+)", str(error))
+            line = ": " + text.split("\n")[int(found[1]) - 1].strip()[:100] if found else ""
+            raise ValueError(f"it is not valid TOML: {error}{line}") from None
+        except RecursionError:
+            raise ValueError("it is nested too deeply") from None
         except ValidationError as error:
-            first = error.errors()[0]
-            raise ValueError(f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from None
+            raise ValueError(_explain(error, given)) from None
 
 
 def read_spec(path: str | os.PathLike[str]) -> Spec:
-    try:
-        return Spec.from_toml(Path(path).read_text("utf-8-sig"))
-    except ValueError as error:
-        raise ValueError(f"{path}: {error}") from None
+    with Path(path).open(encoding="utf-8-sig") as file:
+        try:
+            if len(text := file.read(_LARGEST_FILE + 1)) > _LARGEST_FILE:
+                raise ValueError("it is over the limit of 4 MB for a spec")
+            return Spec.from_toml(text)
+        except UnicodeError:
+            raise ValueError(f"{path}: a spec must be TOML, saved as UTF-8") from None
+        except ValueError as error:
+            raise ValueError(f"{path}: {error}") from None
+
+
+def _explain(error: ValidationError, given: dict[str, Any]) -> str:
+    """The first fault, in one line. pydantic reports it once for each type that the key could have."""
+    faults = [(_place(fault["loc"], given), fault) for fault in error.errors()]
+    place, first = max((each for each in faults if each[0].startswith(faults[0][0])), key=lambda each: len(each[0]))
+    if first["type"] == "missing":
+        cause = f"the key {first['loc'][-1]!r} is missing"
+    elif first["type"] == "value_error":
+        cause = str(first["ctx"]["error"])
+    else:
+        kinds = (re.sub("^Input should be |valid ", "", fault["msg"]) for at, fault in faults if at == place)
+        wanted = " or ".join(dict.fromkeys(kinds)).replace("a integer", "an integer").replace("dictionary", "table")
+        cause = f"must be {wanted}, not {brief(first['input'])}"
+    return f"{place}{' ' if cause.startswith('must') else ': '}{cause}" if place else cause
+
+
+def _place(location: tuple[int | str, ...], given: Any) -> str:
+    """The keys that lead to a fault, without the names of types that pydantic puts between them."""
+    place = ""
+    for step in location:
+        if isinstance(given, list) and isinstance(step, int):
+            given, place = given[step], f"{place} #{step + 1}"
+        elif isinstance(given, dict) and step in given:
+            given, place = given[step], f"{place}, {step}"
+    return place.removeprefix(", ")

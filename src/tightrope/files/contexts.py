@@ -1,0 +1,73 @@
+"""What tables and logs share: the columns that a bandit sees before it decides, and the clock."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from tightrope.files.cells import are_dates, folded
+from tightrope.files.columns import Table
+
+
+class BanditLike(Protocol):
+    """A `Bandit` or a `Spec`."""
+
+    @property
+    def actions(self) -> Sequence[Any] | None: ...
+    @property
+    def outcomes(self) -> Sequence[str]: ...
+    @property
+    def constraints(self) -> Sequence[Any]: ...
+    @property
+    def settings(self) -> dict[str, Any]: ...
+
+
+def read_contexts(
+    table: Table, bandit: BanditLike, is_result: Callable[[str], bool], spare: Sequence[Any]
+) -> pl.DataFrame:
+    """The features and the groups of parity constraints, under the names that the bandit gives them.
+
+    A column that `is_result` is known only after deciding, and can never be among them. A `spare` column, like a
+    column of dates, is a feature only if the bandit lists it.
+    """
+    groups = [constraint.by for constraint in bandit.constraints if hasattr(constraint, "by")]
+    labels = [*(bandit.settings.get("categorical") or ()), *groups]
+    features = bandit.settings.get("features")
+    if features is None:
+        skipped = {table.column(name).name for name in labels} | {table.find(name) for name in spare if name}
+        others = [c.name for c in table.frame if not (c.name in skipped or is_result(c.name) or are_dates(c))]
+        features = sorted([*others, *labels], key=folded)  # so that the order of the columns changes nothing
+    columns = []
+    for name in dict.fromkeys([*features, *groups]):
+        if is_result(table.find(name) or name):
+            raise ValueError(f"{table.name}: {name!r} is known only after a decision, so it cannot be in the context")
+        column = table.labels(name) if name in labels else table.typed(name)
+        table.warn_of_slips(column)
+        if name in groups:
+            table.refuse(name, column.is_null(), "names no group")
+        columns.append((column.cast(pl.String) if column.dtype.is_temporal() else column).alias(name))
+    return pl.DataFrame(columns)
+
+
+def on_the_clock(bandit: BanditLike) -> list[Any]:
+    """The budgets that need to know the time."""
+    return [each for each in bandit.constraints if getattr(each, "period", None) or getattr(each, "until", None)]
+
+
+def read_times(table: Table, bandit: BanditLike, name: str | None) -> NDArray[np.float64] | None:
+    """Epoch seconds from the named column or, where a budget needs them, from a column called time."""
+    budgets = on_the_clock(bandit)
+    if name is None and not (budgets and table.find("time")):
+        return None
+    return table.times(name or "time", (budgets and budgets[0].timezone) or "UTC")
+
+
+def time_order(times: NDArray[np.float64] | None) -> slice | NDArray[np.intp]:
+    """The index that puts rows in order of time. It copies nothing where they already are."""
+    return slice(None) if times is None or (np.diff(times) >= 0).all() else np.argsort(times, kind="stable")
+
+
+def take(contexts: pl.DataFrame, index: slice | NDArray[np.intp]) -> pl.DataFrame:
+    return contexts[index] if contexts.width else contexts

@@ -1,0 +1,51 @@
+"""Makes the model and the policy that a spec names. Only built-in classes can be named, so a spec runs no code."""
+
+import inspect
+import re
+from importlib import import_module
+from types import ModuleType
+from typing import Any
+
+import tightrope
+from tightrope.basics.checks import unknown
+
+
+def model(given: str | dict[str, Any]) -> Any:
+    """A name, a table with a `kind` and settings, or a table with one of those for each outcome."""
+    if isinstance(given, dict) and "kind" not in given:
+        return {outcome: _make("model", each, [tightrope]) for outcome, each in given.items()}
+    return _make("model", given, [tightrope])
+
+
+def policy(given: str | dict[str, Any]) -> Any:
+    """A name, or a table with a `kind` and settings."""
+    return _make("policy", given, [tightrope, import_module("tightrope.baselines")])
+
+
+def _make(role: str, given: object, modules: list[ModuleType]) -> Any:
+    settings = dict(given) if isinstance(given, dict) else {"kind": given}
+    kind = settings.pop("kind", None)
+    if not isinstance(kind, str):
+        raise ValueError(f'a {role} must be a name, or a table that has kind = "NAME" and its settings')
+    found = _find(role, kind, modules)
+    parameters = inspect.signature(found).parameters
+    for key in settings:
+        if key not in parameters:
+            raise unknown(f"{found.__name__} setting", key, parameters)
+    if "estimator" in parameters:
+        raise ValueError(f"{found.__name__} takes a Python object, so a spec cannot name it")
+    return found(**settings)
+
+
+def _find(role: str, kind: str, modules: list[ModuleType]) -> type:
+    base = getattr(tightrope, role.title())
+    names = {name.lower(): (module, name) for module in modules for name in dir(module) if name[0].isupper()}
+
+    def is_part(key: str) -> bool:
+        return inspect.isclass(found := getattr(*names[key])) and issubclass(found, base) and found is not base
+
+    # Each name loads on first use, so all of them are looked at only to explain a mistake.
+    key = re.sub(r"[\s_-]", "", kind.lower())
+    if key not in names or not is_part(key):
+        raise unknown(role, kind, [key for key in names if is_part(key)])
+    return getattr(*names[key])  # type: ignore[no-any-return]

@@ -1,0 +1,104 @@
+from datetime import UTC, date, datetime
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal
+
+from tests.files.samples import LOG, MARCH, changed, columns, spec
+from tightrope.files.logs import read_log
+from tightrope.files.specs import Spec
+
+DAILY = '[[constraints]]\nkind = "budget"\noutcome = "usd"\ntotal = 1\nperiod = "day"\ntimezone = "Europe/Berlin"'
+
+
+def time_of(cells, setting=""):
+    return read_log(columns(LOG[:2]) | {"time": cells}, spec(setting), "time").times[0]
+
+
+def test_a_log(save):
+    log = read_log(save(LOG), spec())
+    assert log.contexts.to_dict(as_series=False) == {"topic": ["math", "chat", "math"]}
+    assert_array_equal(log.actions, [0, 1, 0])
+    assert_array_equal(log.probabilities, [0.5, 0.25, 1])
+    assert_array_equal(log.outcomes["quality"], [0.25, np.nan, 1])
+    assert log.times is None
+
+
+def test_an_unreported_outcome_takes_its_default(save):
+    assert_array_equal(read_log(save(LOG), spec("defaults = {quality = 0}")).outcomes["quality"], [0.25, 0, 1])
+
+
+def test_a_budget_on_the_clock_finds_the_time_column_and_rows_are_sorted_by_it(save):
+    log = read_log(save([LOG[0], *LOG[:0:-1]]), spec(DAILY))
+    assert_array_equal(log.times - MARCH, [0, 10, 60])
+    assert_array_equal(log.probabilities, [0.5, 0.25, 1])
+
+
+def test_columns_with_other_names(save):
+    path = save("item,p,click,age\n3,0.5,TRUE,40\n1.0,0.5,false,30\n")
+    items = Spec(actions=[1, 3], maximize="click")
+    with pytest.raises(ValueError, match="--action"):
+        read_log(path, items)
+    log = read_log(path, items, action="item", probability="p")
+    assert (log.contexts.columns, [*log.actions], [*log.outcomes["click"]]) == (["age"], [1, 0], [1, 0])
+
+
+@pytest.mark.parametrize(
+    ("actions", "cells"),
+    [
+        (["1.1", "1.10"], ["1.10", "1.1"]),
+        (["a", "A"], ["A", "a"]),
+        (["x", "y"], ["Y", " x"]),
+        (["NA", "-"], ["-", "NA"]),
+    ],
+)
+def test_actions_are_matched_exactly_and_then_loosely(save, actions, cells):
+    path = save([["action", "probability", "reward"], *([cell, 0.5, 1] for cell in cells)])
+    assert_array_equal(read_log(path, Spec(actions=actions)).actions, [1, 0])
+
+
+@pytest.mark.parametrize(
+    ("column", "value"), [("probability", 0), ("probability", 25), ("probability", ""), ("action", ""), ("usd", "inf")]
+)
+def test_a_bad_cell_is_reported_by_row_and_column(save, column, value):
+    with pytest.raises(ValueError, match=f"row 3, column '{column}'"):
+        read_log(save(changed(LOG, 2, column, value)), spec())
+
+
+@pytest.mark.parametrize("name", ["quality", "action", "probability", "is_fallback"])
+def test_what_follows_a_decision_is_no_feature(save, name):
+    with pytest.raises(ValueError, match="known only after"):
+        read_log(save(LOG), spec(f'features = ["{name}"]'))
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        [MARCH],
+        [str(MARCH)],
+        ["2026-03-01"],
+        ["2026/03/01 00:00"],
+        ["2026-03-01 00:00:00.000 UTC"],
+        ["2026-03-01T05:30+05:30"],
+        ["2026-02-28 19:00:00 -0500"],
+        ["2026-03-01 01:00:00.000000+01"],
+        [date(2026, 3, 1)],
+        [datetime(2026, 3, 1, tzinfo=UTC)],
+        np.array(["2026-03-01"], "datetime64[s]"),
+        pd.Series(pd.to_datetime(["2026-03-01 09:00"]).tz_localize("Asia/Tokyo")),
+    ],
+    ids=str,
+)
+def test_ways_to_write_a_time(cells):
+    assert time_of(cells) == MARCH
+
+
+def test_a_time_without_a_zone_is_in_the_budgets():
+    assert time_of(["2026-03-01 01:00"], DAILY) == time_of(["2026-03-01 00:00Z"], DAILY) == MARCH
+
+
+@pytest.mark.parametrize("cell", ["01/03/2026", "01-03-26", "2026-02-30", MARCH * 1000, 46082.5, 20260301, None])
+def test_a_time_that_could_be_misread_is_refused(cell):
+    with pytest.raises(ValueError, match="row 1, column 'time'"):
+        time_of([cell])
