@@ -47,7 +47,7 @@ def test_a_budget_can_end_on_a_date(written, meant):
         (BUDGET + "total = 1\nmax_cost = [1, true]", "constraints #1, max_cost #2 must be a number, not True"),
         (BUDGET + "total = 1\nseed = 1", "seed belongs to the whole bandit: move it above"),
         (BUDGET + 'total = 1\nuntil = "3/4/26"', "until must be written as 2026-03-31"),
-        (BUDGET + "total = 2,5", "line 8, column 10): total = 2,5"),
+        (BUDGET + "total = 2,5", "line 8, column 10): 'total = 2,5'"),
         (BUDGET.replace("budget", "budjet"), "unknown kind 'budjet': did you mean 'budget'?"),
         ('[[constraints]]\noutcome = "usd"', "each needs a kind"),
         ('[constraints]\nkind = "budget"', "double brackets"),

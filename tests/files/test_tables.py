@@ -24,9 +24,11 @@ LINES = "\n".join(map(json.dumps, RECORDS))
 FRAME = pl.DataFrame(columns(TABLE), strict=False)
 
 
-def workbook(rows, top=0, left=0):
+def workbook(rows, top=0, left=0, cover=None):
     out = io.BytesIO()
     with xlsxwriter.Workbook(out) as book:
+        if cover:
+            book.add_worksheet().write(0, 0, cover)
         sheet = book.add_worksheet()
         for place, row in enumerate(rows):
             sheet.write_row(top + place, left, row)
@@ -70,6 +72,7 @@ FORMS = {
     "json lines from Windows": (LINES + "\n\n").replace("\n", "\r\n").encode("utf-8-sig"),
     "json array": json.dumps(RECORDS, indent=2),
     "xlsx": workbook(TABLE),
+    "xlsx with a cover sheet": workbook(TABLE, cover="Exported in March"),
     "xlsx with a title": workbook([["Prompts"], [], *TABLE], top=2, left=1),
 }
 
@@ -105,6 +108,7 @@ REFUSED = {
     "it is damaged": parquet()[:-20],
     "cannot be read as a workbook": workbook(TABLE)[:-200],
     "line 3 is not JSON": LINES[:-5],
+    "line 1 is not JSON": "// prompts\n" + LINES,
     "more than one column named 'topic'": changed(TABLE, 0, "prompt_tokens", "topic"),
     "row 3: it has 5 cells, and the header has 6": [HEADER, ROWS[0], ROWS[1][:-1], ROWS[2]],
     "row 4: it has 7 cells": [*TABLE[:3], [*ROWS[2], 1]],

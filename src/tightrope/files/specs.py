@@ -25,7 +25,7 @@ def _count(value: object) -> object:
 def _count_or_duration(value: object) -> object:
     if not isinstance(value, str):
         return _count(value)
-    if found := re.fullmatch(r"(\d{1,7}(?:\.\d+)?) ?([a-z]+)", value.strip().lower()):
+    if found := re.fullmatch(r"(\d{1,7}(?:\.\d+)?)\s*([a-z]+)", value.strip().lower()):
         word = found[2].removesuffix("s") if len(found[2]) > 2 else found[2]  # "ms" is no plural of "m"
         for unit, seconds in _SECONDS.items():
             if unit.startswith(word):
@@ -164,7 +164,7 @@ class Spec(_Section):
             return cls.model_validate(given)
         except tomllib.TOMLDecodeError as error:
             found = re.search(r"line (\d+)", str(error))
-            line = ": " + text.split("\n")[int(found[1]) - 1].strip()[:100] if found else ""
+            line = ": " + repr(text.split("\n")[int(found[1]) - 1][:100]) if found else ""
             raise ValueError(f"it is not valid TOML: {error}{line}") from None
         except RecursionError:
             raise ValueError("it is nested too deeply") from None

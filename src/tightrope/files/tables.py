@@ -3,9 +3,13 @@
 import gzip
 import io
 import json
+import logging
 import os
+import re
+import warnings
 import zlib
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, BinaryIO, cast
 
 import numpy as np
@@ -52,38 +56,47 @@ def _from_file(file: BinaryIO, verbatim: Sequence[str]) -> tuple[Grid, bool]:
     if start in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
         return _from_workbook(file.read()), True
     with io.TextIOWrapper(file, json.detect_encoding(start)) as text:
-        first = text.read(1000).lstrip()
+        first = text.read(1000)
         text.seek(0)
-        if first.lstrip("[ \n").startswith("{"):
-            return _from_json(text.read()), True
+        if re.search(r'^[\s\[]*\{\s*"[^"]', first, re.MULTILINE):
+            return _from_json(text.read().encode()), True
         return read_delimited(text, lambda name: folded(name) in map(folded, verbatim)), True
 
 
 def _from_workbook(content: bytes) -> Grid:
+    """The first visible sheet that is more than a cover note."""
     import fastexcel
 
+    logging.getLogger("fastexcel").setLevel(logging.ERROR)  # it remarks on every empty column
     try:
         book = fastexcel.read_excel(content)
-        top = pl.DataFrame(book.load_sheet(0, header_row=None, skip_rows=0, n_rows=SAMPLE_ROWS, dtypes="string")).rows()
-        row = header_position(top) + 1
-        body = pl.DataFrame(book.load_sheet(0, header_row=None, skip_rows=row, schema_sample_rows=None))
+        load = partial(book.load_sheet, header_row=None)
+        tops = [load(name, skip_rows=0, n_rows=SAMPLE_ROWS, dtypes="string") for name in book.sheet_names]
+        top, *others = [top for top in tops if top.visible == "visible" and min(top.width, top.height) > 1] or tops[:1]
+        rows = pl.DataFrame(top).rows()
+        row = header_position(rows) + 1
+        body = pl.DataFrame(load(top.name, skip_rows=row, schema_sample_rows=None))
     except fastexcel.FastExcelError as error:
         raise ValueError(f"it cannot be read as a workbook ({str(error).splitlines()[0]})") from None
-    return Grid(top[row - 1], body, row)
+    if others:
+        warnings.warn(f"the workbook has several tables, and only the sheet {top.name!r} is read", stacklevel=2)
+    return Grid(rows[row - 1], body, row)
 
 
-def _from_json(text: str) -> Grid:
-    is_array = text.lstrip().startswith("[")
+def _from_json(content: bytes) -> Grid:
+    is_array = re.match(rb"\s*\[", content)
     try:
-        frame = (pl.read_json if is_array else pl.read_ndjson)(text.encode(), infer_schema_length=None)
+        frame = (pl.read_json if is_array else pl.read_ndjson)(content, infer_schema_length=None)
     except pl.exceptions.PolarsError:
         # Python's parser is slower, but it reads the NaN that Python writes, and it can say where a fault is.
-        rows = json.loads(text) if is_array else [_json_row(*each) for each in enumerate(text.split("\n"), 1)]
+        rows = json.loads(content) if is_array else [_json_row(*each) for each in enumerate(content.splitlines(), 1)]
+        if not all(isinstance(row, dict) for row in rows):
+            raise ValueError("each row must be a JSON object") from None
         frame = _from_memory(rows)
     return Grid(frame.columns, frame, 0)
 
 
-def _json_row(number: int, line: str) -> Any:
+def _json_row(number: int, line: bytes) -> Any:
     try:
         return json.loads(line.strip() or "{}")
     except json.JSONDecodeError as error:
