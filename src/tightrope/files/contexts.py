@@ -59,8 +59,10 @@ def on_the_clock(bandit: BanditLike) -> list[Any]:
 def read_times(table: Table, bandit: BanditLike, name: str | None) -> NDArray[np.float64] | None:
     """Epoch seconds from the named column or, where a budget needs them, from a column called time."""
     budgets = on_the_clock(bandit)
-    if name is None and not (budgets and table.find("time")):
+    if name is None and not budgets:
         return None
+    if name is None and not table.find("time"):
+        raise table.lacks("time", ". A budget runs on the clock: name the column with --time (time= in Python)")
     return table.times(name or "time", (budgets and budgets[0].timezone) or "UTC")
 
 

@@ -42,7 +42,8 @@ def read_delimited(text: TextIO, verbatim: Callable[[str], bool]) -> Grid:
     """Columns of plain numbers are parsed at once, to save memory. The rest, and the `verbatim` ones, stay text."""
     csv.field_size_limit(max(csv.field_size_limit(), 1 << 30))  # a cell may hold a whole prompt
     start = text.read(_SAMPLE_CHARACTERS) + text.readline(_SAMPLE_CHARACTERS)
-    dialect = clevercsv.Sniffer().sniff(start.replace("\0", ""), delimiters=[*",;\t|"])
+    # Only the separator is in question, so the sniffer is not shown quoted text or other candidates for a quote.
+    dialect = clevercsv.Sniffer().sniff(re.sub(r"""("[^"]*")+|['~\\\0]""", "x", start), delimiters=[*",;\t|"])
     separator = (dialect and dialect.delimiter) or ","
 
     def from_top(count: int) -> list[list[str]]:
@@ -96,7 +97,7 @@ def _blocks(text: TextIO, separator: str, schema: pl.Schema, row: int) -> Iterat
 
 def _regular(block: str, separator: str, schema: pl.Schema) -> pl.DataFrame | None:
     """Parse a block, unless it has something that Polars refuses or would pass over."""
-    if '"' not in block or f'{separator} "' not in block:
+    if block[0] != "\n" and ('"' not in block or f'{separator} "' not in block):
         with suppress(pl.exceptions.PolarsError):
             frame = pl.read_csv(block.encode(), has_header=False, separator=separator, schema=schema)
             # Polars fills a short row with nulls, which would hide cells that have slipped to the left.
