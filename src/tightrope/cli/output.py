@@ -30,8 +30,8 @@ def deliver(report: "Report", data: dict[str, Any], as_json: bool, page: Path | 
 
 
 @contextmanager
-def progress(words: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
-    """Show a bar on a terminal, and yield the function that advances it."""
+def progress(words: str, total: int | None = None, *, fractions: bool = False) -> Iterator[Callable[[float], None]]:
+    """Show a bar on a terminal, and yield a function to call with each count of work done, or the fraction so far."""
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
@@ -40,7 +40,7 @@ def progress(words: str, total: int | None = None) -> Iterator[Callable[[int], N
     bar = Progress(*columns, console=console, transient=True, redirect_stdout=False, disable=not console.is_terminal)
     with bar, compile_notice():
         task = bar.add_task(words, total=total)
-        yield lambda done: bar.advance(task, done)
+        yield lambda done: bar.update(task, total=1, completed=done) if fractions else bar.advance(task, done)
 
 
 @contextmanager
