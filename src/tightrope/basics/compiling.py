@@ -24,6 +24,11 @@ def kernel(function: F) -> F:
     return cast(F, _cached(numba.njit, function, no_cfunc_wrapper=True))
 
 
+def loop(function: F) -> F:
+    """A `kernel` that runs for long, and lets other threads run meanwhile."""
+    return cast(F, _cached(numba.njit, function, no_cfunc_wrapper=True, nogil=True))
+
+
 def routine(function: F) -> F:
     """Compile a function that only compiled code calls. From Python it runs uncompiled."""
     return cast(F, numba.extending.register_jitable(**_OPTIONS, no_cfunc_wrapper=True)(function))

@@ -2,10 +2,13 @@
 
 from importlib import import_module
 from types import ModuleType
+from typing import Any
 
 
 class BudgetExhausted(RuntimeError):
     """No available action fits in what is left of a budget, and there is no fallback."""
+
+    cancelled: Any = ()  # the decisions of a batch that had been made when the budget ran out
 
 
 class UnknownDecision(ValueError, LookupError):

@@ -71,7 +71,7 @@ class State(Saved):
                 cls._fields[name] = cls._size, field
                 setattr(cls, name, (_Reference if field.dimensions or field.state else _Number)(name, cls._size, field))
                 cls._size += 1 + field.dimensions
-        for name, value in vars(cls).items():
+        for name, value in list(vars(cls).items()):
             if name not in cls._steps and (isinstance(value, _Step) or hasattr(value, "_is_step")):
                 cls._steps[name] = cls._size
                 cls._size += 1

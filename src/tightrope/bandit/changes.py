@@ -1,0 +1,78 @@
+"""Change the menu or a limit of a running bandit, keeping what it has learned and spent."""
+
+from collections.abc import Hashable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tightrope.bandit.constraints import Budget
+from tightrope.bandit.ledger.rows import row_sum
+from tightrope.bandit.parts import Parts
+from tightrope.basics.checks import number, unknown
+
+
+def add_action(parts: Parts, action: Hashable, max_cost: Any) -> None:
+    if parts.settings.actions is None:
+        raise ValueError("this bandit has no named actions: its actions are the rows of action_features")
+    constraints = [
+        replace(limit, max_cost={**limit.max_cost, action: cost})
+        if isinstance(limit, Budget)
+        and isinstance(limit.max_cost, dict)
+        and (cost := max_cost.get(limit.name) if isinstance(max_cost, dict) else max_cost) is not None
+        else limit
+        for limit in parts.settings.constraints
+    ]
+    if (
+        max_cost is not None
+        and constraints == list(parts.settings.constraints)
+        and action not in parts.settings.actions
+    ):
+        raise ValueError("max_cost was given, but no budget has a max_cost for each action")
+    parts.settings = replace(
+        parts.settings, removed=parts.slots, actions=(*parts.settings.actions, action), constraints=constraints
+    )
+    parts.slots.setdefault(parts.settings.actions[-1], len(parts.slots))
+    parts.arrange()
+
+
+def remove_action(parts: Parts, action: Hashable) -> None:
+    parts.slot(action)
+    if action == parts.settings.fallback:
+        raise ValueError(f"{action!r} is the fallback, so it cannot be removed")
+    constraints = []
+    for limit in parts.settings.constraints:
+        if getattr(limit, "action", None) == action and limit.at_least:
+            raise ValueError(f"{action!r} is owed a share; first call set_limit({limit.name!r}, at_least=0)")
+        if isinstance(getattr(limit, "max_cost", None), dict):
+            limit = replace(limit, max_cost={other: c for other, c in limit.max_cost.items() if other != action})
+        constraints.append(limit)
+    actions = [other for other in parts.settings.actions if other != action]
+    parts.settings = replace(parts.settings, removed=parts.slots, actions=actions, constraints=constraints)
+    parts.arrange()
+
+
+def set_limit(parts: Parts, name: str, limits: dict[str, float]) -> None:
+    constraints = list(parts.settings.constraints)
+    names = [limit.name for limit in constraints]
+    if name not in names:
+        raise unknown("constraint", name, names)
+    c, books = names.index(name), parts.engine.books
+    limit = constraints[c]
+    fields = [f for f in ("total", "at_most", "at_least", "tolerance") if getattr(limit, f, None) is not None]
+    if not limits:
+        raise ValueError(f"set_limit needs a new {' or '.join(fields)} for {name!r}")
+    for field, value in limits.items():
+        if field not in fields:
+            raise ValueError(f"{name!r} has no {field!r} to change, only {' and '.join(fields)}")
+        number(field, value)
+    constraints[c] = replace(limit, **limits)
+    if constraints[c] == limit:
+        return
+    parts.settings = replace(parts.settings, removed=parts.slots, constraints=constraints)
+    parts.arrange()
+    for r in np.flatnonzero(books.rows.constraint == c).tolist():
+        if isinstance(limit, Budget):
+            books.budgets.set_total(books.rows.subject[r], constraints[c].total, books.tallies.decisions[0])
+        else:  # the new limit holds from now on
+            books.rows.sum[r] = books.rows.pardoned[r] = books.share_base[r] = row_sum(books.rows, r, books.tallies)

@@ -1,0 +1,99 @@
+"""Many contexts at once: arrays, lists of mappings, mappings of columns and data frames."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from numbers import Integral
+from reprlib import repr as brief
+from typing import Any
+
+import numpy as np
+
+from tightrope.bandit.features import ARRAY, Features, code, is_missing, numeric, text
+from tightrope.bandit.messages import grown
+from tightrope.basics.checks import whole
+
+
+def as_columns(table: Any) -> dict[Any, Any] | None:
+    """A data frame or a mapping of columns as a dict, or None for anything else."""
+    if not isinstance(table, Mapping) and not hasattr(table, "columns"):
+        return None
+    columns = {name: table[name] for name in (table if isinstance(table, Mapping) else table.columns)}
+    for name, column in columns.items():
+        if isinstance(column, str) or not hasattr(column, "__len__"):
+            raise TypeError(f"{name!r} must be a column with a value for each row, not {brief(column)}")
+    if len(lengths := {len(column) for column in columns.values()}) > 1:
+        raise ValueError(f"the columns differ in length: {sorted(lengths)}")
+    return columns
+
+
+def encode_many(features: Features, contexts: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The contexts' rows (n, columns) and their groups (n, parities)."""
+    if isinstance(contexts, Integral):
+        contexts = np.empty((whole("the number of decisions", contexts, at_least=0), 0))
+    if isinstance(contexts, np.ndarray) and contexts.dtype != object:
+        if contexts.ndim != 2:
+            raise ValueError(
+                f"contexts must be a 2-D array with a row for each decision, not of shape {contexts.shape}"
+            )
+        if contexts.shape[1] == features.array_length:
+            return numeric(ARRAY, contexts, 2), np.empty((len(contexts), 0), int)
+        if not contexts.size:
+            return _encode_columns(features, {}, len(contexts))
+        by_position = ARRAY not in features.mapping(contexts[0])
+        return _encode_columns(
+            features, dict(enumerate(contexts.T)) if by_position else {ARRAY: contexts}, len(contexts)
+        )
+    if (columns := as_columns(contexts)) is not None:
+        count = len(next(iter(columns.values()), ()) if isinstance(contexts, Mapping) else contexts)
+        return _encode_columns(features, columns, count)
+    if isinstance(contexts, str) or not isinstance(contexts, Sequence | np.ndarray):
+        raise TypeError(f"contexts must be an array, a list, a data frame or a count, not {brief(contexts)}")
+    mappings = [features.mapping(context) for context in contexts]
+    groups = np.array([features.encode_groups(context) for context in mappings], int)
+    rows = stacked([features.encode(context) for context in mappings], features.columns)
+    return rows, groups.reshape(len(rows), len(features.by))
+
+
+def stacked(rows: list[list[float]], columns: int) -> np.ndarray:
+    """Rows as an array. Early rows may lack the columns that later ones brought."""
+    return np.array([row + [np.nan] * (columns - len(row)) for row in rows], float).reshape(len(rows), columns)
+
+
+def _encode_columns(features: Features, columns: dict[Any, Any], count: int) -> tuple[np.ndarray, np.ndarray]:
+    groups = np.empty((count, len(features.by)), int)
+    for parity, key in enumerate(features.by):
+        if key not in columns and count:
+            raise ValueError(f"the contexts have no {key!r}, which a Parity constraint groups by")
+        groups[:, parity] = _each_distinct(columns.get(key, ()), lambda value, p=parity: features.group(p, value))
+    blocks = [_encode_column(features, key, column) for key, column in columns.items() if features.sees(key)]
+    rows = np.full((count, features.columns), np.nan)
+    for first, block in blocks:
+        rows[:, first : first + block.shape[1]] = block
+    return rows, groups
+
+
+def _encode_column(features: Features, key: Hashable, column: Any) -> tuple[int, np.ndarray]:
+    values = np.asarray(column) if hasattr(column, "dtype") else np.fromiter(column, object, len(column))
+    sample = next((value for value in values if not is_missing(value)), None)
+    if sample is None:
+        return 0, np.empty((len(values), 0))
+    if values.ndim == 2:
+        return features.column(key, features.arrays, values.shape[1]), numeric(key, values, 2)
+    if isinstance(sample, str) or features.is_label(key):
+        codes = _each_distinct(column, lambda value: np.nan if is_missing(value) else code(text(key, value)))
+        return features.column(key, features.labels), codes[:, None]
+    if values.dtype != object:
+        return features.column(key, features.numbers), numeric(key, values, 1)[:, None]
+    rows = stacked([features.encode({key: value}) for value in values], features.columns)
+    first, length = features.arrays.get(key) or (features.numbers.get(key, 0), int(key in features.numbers))
+    return first, grown(rows[:, first:], len(rows), length)
+
+
+def _each_distinct(column: Any, function: Callable[..., float]) -> np.ndarray:
+    """Apply a function once to each distinct value, in the order first seen."""
+    values = column.to_list() if hasattr(column, "to_list") else list(column)
+    try:
+        distinct = dict.fromkeys(values)
+    except TypeError:
+        distinct = values  # type: ignore[assignment]  # the function names the value that is no label
+    results = {value: function(value) for value in distinct}
+    return np.fromiter(map(results.__getitem__, values), float, len(values))

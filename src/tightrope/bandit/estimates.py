@@ -1,0 +1,169 @@
+"""From the models' means and widths to the optimistic reward and costs that a policy sees."""
+
+import copy
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from tightrope.bandit.ledger.budgets import Budgets, arm_of
+from tightrope.bandit.ledger.rows import SHARE, Rows, terms
+from tightrope.bandit.messages import Lesson, Round
+from tightrope.bandit.models.base import Model
+from tightrope.bandit.models.kernel import Kernel
+from tightrope.bandit.settings import Settings
+from tightrope.basics.checks import unknown
+from tightrope.basics.compiling import inlined, routine
+from tightrope.basics.lowering import state_at
+from tightrope.basics.state import Flags, Int, Ints, Real, Reals, State
+
+
+class Estimates(State):
+    rows: Rows
+    budgets: Budgets
+    first: Model
+    addresses: Ints  # of every model
+    modelled: Int  # the outcomes after these are only tracked
+    direction: Real  # 1 to maximise, -1 to minimise
+    optimism: Real
+    cost_optimism: Real
+    signed: Flags  # (outcomes,): whether a negative value has been seen; until then no bound goes below zero
+    score: Reals
+
+    def __init__(self, settings: Settings, rows: Rows, budgets: Budgets, models: list[Model] | None) -> None:
+        self.rows, self.budgets = rows, budgets
+        self.modelled = len(settings.modelled)
+        self.direction = -1 if settings.minimize else 1
+        self.signed = np.zeros(len(settings.outcomes), bool)
+        self.models = models or _models(settings)
+        self._link()
+
+    def _link(self) -> None:
+        self.first, self.addresses = self.models[0], np.array([model._address for model in self.models])
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name not in ("first", "addresses")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._link()
+
+
+def _models(settings: Settings) -> list[Model]:
+    """A private copy of the model of each outcome."""
+    names = settings.modelled
+    given = settings.model if isinstance(settings.model, Mapping) else dict.fromkeys(names, settings.model)
+    for name in given.keys() - set(names):
+        raise unknown("outcome in model", name, names)
+    copies: dict[tuple[int, int], Model] = {}
+    for outcome, name in enumerate(names):
+        model = given.get(name)
+        if not isinstance(model, Model | None):
+            raise TypeError(f"a model must be an instance of tr.Model, such as tr.Linear(), not {model!r}")
+        key = id(model), -1 if model is None or model.joint else outcome
+        if key not in copies:
+            copies[key] = Kernel() if model is None else copy.deepcopy(model)
+        copies[key].outcomes = np.append(copies[key].outcomes, outcome)
+    return list(copies.values())
+
+
+@routine
+def estimate(estimates: Estimates, round: Round) -> None:
+    """Fill in the predictions and bounds of the allowed actions. The widths may be rough."""
+    for address in estimates.addresses:
+        state_at(address, estimates.first).estimate(round)
+    _bound(estimates, round, 0, len(round.allowed))
+
+
+@routine
+def sharpen(estimates: Estimates, round: Round, action: int) -> None:
+    round.focus = action
+    for address in estimates.addresses:
+        state_at(address, estimates.first).sharpen(round)
+    _bound(estimates, round, action, action + 1)
+
+
+@routine
+def sharpen_all(estimates: Estimates, round: Round) -> None:
+    for a in range(len(round.allowed)):
+        if round.allowed[a]:
+            sharpen(estimates, round, a)
+
+
+@routine
+def sharpen_contenders(estimates: Estimates, round: Round) -> None:
+    """Sharpen only the actions that could win at the last prices. An exact width costs features² to work out."""
+    score, leader = estimates.score, -1
+    for a in range(len(score)):
+        score[a] = _score(round, a) if round.allowed[a] else -math.inf
+        if round.allowed[a] and (leader < 0 or score[a] > score[leader]):
+            leader = a
+    slack = 6 * round.reward_unit / min(round.t + 1.0, round.memory)
+    best, score[leader], sharpened = score[leader], -math.inf, False
+    # If the leader wins even with no width at all, its width does not matter.
+    unaided = best - estimates.optimism * round.width[0, leader]
+    for r in range(len(round.price)):
+        unaided -= round.price[r] * estimates.cost_optimism * _width(estimates.rows, round, r, leader)
+    for a in range(len(score)):
+        if not sharpened and score[a] > unaided - slack:
+            sharpen(estimates, round, leader)
+            best, sharpened = _score(round, leader), True
+        if score[a] > best - slack:
+            sharpen(estimates, round, a)
+            best = max(best, _score(round, a))
+
+
+@routine
+def teach(estimates: Estimates, lesson: Lesson) -> None:
+    for outcome in range(len(lesson.values)):
+        estimates.signed[outcome] |= lesson.values[outcome] < 0
+    for address in estimates.addresses:
+        state_at(address, estimates.first).absorb(lesson)
+
+
+@inlined
+def _score(round: Round, a: int) -> float:
+    score = round.reward[a]
+    for r in range(len(round.price)):
+        score -= round.price[r] * round.cost[r, a]
+    return float(score)
+
+
+@inlined
+def _width(rows: Rows, round: Round, r: int, a: int) -> float:
+    width = abs(terms(rows, r, round.groups)[0]) * round.width[rows.outcome[r], a]
+    return float(width + abs(rows.per_weight[r]) * round.width[max(rows.per[r], 0), a])
+
+
+@routine
+def _bound(estimates: Estimates, round: Round, start: int, stop: int) -> None:
+    rows, budgets, mean, width = estimates.rows, estimates.budgets, round.mean, round.width
+    for b in range(len(budgets.total)):  # until any cost is heard, max_cost is all there is to pace by
+        if math.isnan(budgets.worst[b]) and not math.isnan(budgets.max_cost[b, 0]):
+            for a in range(start, stop):
+                if round.allowed[a]:
+                    mean[budgets.outcome[b], a] = budgets.max_cost[b, arm_of(budgets, a)]
+    for outcome in range(len(mean)):
+        lowest = -math.inf if estimates.signed[outcome] else 0.0
+        for a in range(start, stop):
+            known = round.known[outcome, a]
+            mean[outcome, a] = max(mean[outcome, a], lowest) if math.isnan(known) else known
+            width[outcome, a] = width[outcome, a] if math.isnan(known) else 0.0
+    for a in range(start, stop):
+        round.reward[a] = estimates.direction * mean[0, a] + estimates.optimism * width[0, a]
+    for r in range(len(rows.kind)):
+        weight, offset = terms(rows, r, round.groups)
+        for a in range(start, stop):
+            round.cost[r, a] = offset
+        if rows.kind[r] == SHARE:
+            if start <= rows.subject[r] < stop:
+                round.cost[r, rows.subject[r]] += rows.sign[r]
+            continue
+        for outcome, factor in ((rows.outcome[r], weight), (rows.per[r], rows.per_weight[r])):
+            if outcome >= 0:  # the bound that makes the cost lowest: an upper one for a lower limit
+                shift = math.copysign(estimates.cost_optimism, factor)
+                lowest = -math.inf if estimates.signed[outcome] else 0.0
+                for a in range(start, stop):
+                    bound = max(mean[outcome, a] - shift * width[outcome, a], min(mean[outcome, a], lowest))
+                    round.cost[r, a] += factor * bound

@@ -1,0 +1,211 @@
+"""Contexts as rows of numbers: a column for each key, in the order first seen.
+
+Numbers stay as given, a label becomes a checksum of its text (so no vocabulary is kept) and NaN marks a missing
+value. Scaling is left to the models.
+"""
+
+import math
+from collections.abc import Hashable, Mapping
+from decimal import Decimal
+from numbers import Real
+from reprlib import repr as brief
+from typing import Any, TypeGuard
+from zlib import crc32
+
+import numpy as np
+
+from tightrope.bandit.constraints import LARGEST
+from tightrope.basics.saving import Saved
+
+MOST_COLUMNS = 4096
+MOST_GROUPS = 200
+ACTION = "action"  # the key of an action feature is (ACTION, name)
+ARRAY = "context"  # a bare array is the mapping {ARRAY: array}
+
+
+class Features(Saved):
+    def __init__(self, features: tuple[Any, ...] | None, categorical: tuple[Any, ...], by: list[str]) -> None:
+        self.wanted = None if features is None else dict.fromkeys(features)
+        self.categorical = dict.fromkeys(categorical)
+        self.by = by
+        self.groups: list[dict[str, int]] = [{} for _ in by]  # numbered across all the Parity constraints
+        self.numbers: dict[Hashable, int] = {}
+        self.labels: dict[Hashable, int] = {}
+        self.arrays: dict[Hashable, tuple[int, int]] = {}  # key → (first column, length)
+        self.columns = 0
+        self.accepted = (0, 0)  # columns and groups that the other parts have made room for
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.columns, sum(map(len, self.groups))
+
+    @property
+    def array_length(self) -> int:
+        """The length of a bare array that is the whole row as it stands, or -1."""
+        return self.columns if self.arrays.get(ARRAY) == (0, self.columns) and not self.by else -1
+
+    def kinds(self) -> tuple[np.ndarray, np.ndarray]:
+        """For each column, whether it holds labels and whether it is an action feature."""
+        labels, of_action = np.zeros((2, self.columns), bool)
+        labels[list(self.labels.values())] = True
+        for key, column in (self.numbers | self.labels).items():
+            of_action[column] = _of_action(key)
+        for key, (first, length) in self.arrays.items():
+            of_action[first : first + length] = _of_action(key)
+        return labels, of_action
+
+    def undo(self) -> None:
+        """Forget the keys and groups that a refused request brought."""
+        self.columns, groups = self.accepted
+        self.numbers = {key: column for key, column in self.numbers.items() if column < self.columns}
+        self.labels = {key: column for key, column in self.labels.items() if column < self.columns}
+        self.arrays = {key: block for key, block in self.arrays.items() if block[0] < self.columns}
+        self.groups = [{name: group for name, group in seen.items() if group < groups} for seen in self.groups]
+
+    def mapping(self, context: Any) -> Mapping[Any, Any]:
+        """Any context as a mapping."""
+        if context is None:
+            return {}
+        if isinstance(context, Mapping):
+            return context
+        if hasattr(context, "items") and any(isinstance(key, str) for key, _ in context.items()):
+            return dict(context.items())  # a row of a data frame
+        if isinstance(context, str | bytes) or not hasattr(context, "__len__"):
+            raise TypeError(f"a context must be a mapping, a 1-D array or None, not {brief(context)}")
+        if self.by_position:
+            return dict(enumerate(context))
+        if self.wanted is not None and ARRAY not in self.wanted and self.wanted:
+            raise ValueError("features lists names, so the context must be a mapping, not an array")
+        if ARRAY not in self.arrays and any(isinstance(key, str) for key in self._keys()):
+            raise ValueError("the context is an array, but earlier contexts had named features")
+        return {ARRAY: context}
+
+    @property
+    def by_position(self) -> bool:
+        """Whether `features` or `categorical` picks out entries of an array."""
+        return any(isinstance(key, int) for key in (*self.categorical, *(self.wanted or ())))
+
+    def encode(self, context: Mapping[Any, Any]) -> list[float]:
+        row = [math.nan] * self.columns
+        numbers, labels = self.numbers, self.labels
+        for key, value in context.items():
+            kind = type(value)
+            if (kind is float or kind is int) and -LARGEST <= value <= LARGEST and key in numbers:
+                row[numbers[key]] = value
+            elif kind is str and key in labels:
+                row[labels[key]] = code(value)
+            elif self.sees(key) and not is_missing(value):
+                first, values = self._encode_any(key, value)
+                row += [math.nan] * (self.columns - len(row))
+                row[first : first + len(values)] = values
+        return row
+
+    def encode_groups(self, context: Mapping[Any, Any]) -> list[int]:
+        for key in self.by:
+            if key not in context:
+                raise ValueError(f"the context has no {key!r}, which a Parity constraint groups by")
+        return [self.group(parity, context[key]) for parity, key in enumerate(self.by)]
+
+    def group(self, parity: int, value: object) -> int:
+        """The number of a group, or -1 for a missing one."""
+        if is_missing(value):
+            return -1
+        seen, name = self.groups[parity], text(self.by[parity], value)
+        if name not in seen:
+            if len(seen) >= MOST_GROUPS:
+                raise ValueError(f"{self.by[parity]!r} has more than {MOST_GROUPS} groups, the limit for a Parity")
+            seen[name] = self.size[1]
+        return seen[name]
+
+    def sees(self, key: Hashable) -> bool:
+        if _of_action(key):
+            return True
+        return key not in self.by if self.wanted is None else key in self.wanted
+
+    def is_label(self, key: Hashable) -> bool:
+        return key in self.labels or (key[-1] if isinstance(key, tuple) else key) in self.categorical
+
+    def column(self, key: Hashable, kind: dict[Hashable, Any], length: int = 1) -> int:
+        """The first column of a key in `numbers`, `labels` or `arrays`, which is added if it is new."""
+        if key not in kind:
+            words = {id(self.numbers): "a number", id(self.labels): "text", id(self.arrays): "an array"}
+            for other in (self.numbers, self.labels, self.arrays):
+                if key in other:
+                    hint = "; list it in `categorical` if it is a label" if kind is self.labels else ""
+                    raise TypeError(f"{_name(key)} was {words[id(other)]} before and is {words[id(kind)]} now{hint}")
+            if isinstance(key, str) and self.array_length > 0 and self.array_length == self.accepted[0]:
+                raise ValueError(f"the context has a feature named {key!r}, but earlier contexts were arrays")
+            if self.columns + length > MOST_COLUMNS:
+                raise ValueError(f"{_name(key)} brings the features above the limit of {MOST_COLUMNS:,} numbers")
+            kind[key] = (self.columns, length) if kind is self.arrays else self.columns
+            self.columns += length
+        if kind is not self.arrays:
+            return int(kind[key])
+        first, expected = self.arrays[key]
+        if length != expected:
+            raise ValueError(f"{_name(key)} has length {length}, but had length {expected} before")
+        return first
+
+    def _keys(self) -> list[Hashable]:
+        return [*self.numbers, *self.labels, *self.arrays]
+
+    def _encode_any(self, key: Hashable, value: Any) -> tuple[int, list[float]]:
+        if isinstance(value, str) or (self.is_label(key) and np.isscalar(value)):
+            return self.column(key, self.labels), [code(text(key, value))]
+        if isinstance(value, Real | np.bool_ | Decimal):
+            return self.column(key, self.numbers), numeric(key, [value], 1).tolist()
+        if isinstance(value, Mapping | bytes | set) or not hasattr(value, "__len__"):
+            raise TypeError(f"{_name(key)} must be a number, text, a boolean or a 1-D array, not {brief(value)}")
+        if not len(value) and key not in self.arrays:
+            return 0, []
+        first = self.column(key, self.arrays, len(value))
+        return first, numeric(key, value, 1).tolist()
+
+
+def numeric(key: Hashable, values: Any, dimensions: int) -> np.ndarray:
+    """A feature's values as floats, NaN where missing."""
+    try:
+        array = np.asarray(values)
+        if array.dtype.kind not in "biufO" or (array.dtype.kind == "O" and str in map(type, array.flat)):
+            raise TypeError
+        array = array.astype(float, copy=False)
+    except (TypeError, ValueError, OverflowError):
+        raise TypeError(f"{_name(key)} must hold numbers, in rows of one length, not {brief(values)}") from None
+    if array.ndim != dimensions:
+        raise ValueError(f"{_name(key)} must be a {dimensions}-D array, not one of shape {array.shape}")
+    if array.size and max(np.fmax.reduce(array, None), -np.fmin.reduce(array, None)) > LARGEST:
+        raise too_large(key)
+    return array
+
+
+def too_large(key: Hashable) -> ValueError:
+    return ValueError(f"{_name(key)} is infinite or beyond ±{LARGEST:g}; use None or NaN for a missing value")
+
+
+def is_missing(value: object) -> bool:
+    if isinstance(value, float | np.floating):
+        return math.isnan(value)
+    return value is None or type(value).__name__ == "NAType"  # pandas.NA
+
+
+def text(key: Hashable, value: object) -> str:
+    """A label's text. 3, 3.0 and "3" are one label, since a table may hold any of them."""
+    if isinstance(value, float | np.floating) and float(value).is_integer():
+        return str(int(value))
+    if not np.isscalar(value):
+        raise TypeError(f"{_name(key)} must be a label (text or a number), not {brief(value)}")
+    return str(value)
+
+
+def code(label: str) -> float:
+    return crc32(label.encode("utf-8", "surrogatepass"))
+
+
+def _of_action(key: Hashable) -> TypeGuard[tuple[Any, ...]]:
+    return isinstance(key, tuple) and key[:1] == (ACTION,)
+
+
+def _name(key: Hashable) -> str:
+    if _of_action(key):
+        return f"the action feature {key[1]!r}" if len(key) > 1 else "a row of action_features"
+    return "the context" if key == ARRAY else f"the feature {brief(key)}"

@@ -1,0 +1,203 @@
+"""What is spent and reserved of each budget, and which actions it can still pay for."""
+
+import math
+from collections.abc import Hashable, Mapping
+
+import numpy as np
+
+from tightrope.bandit.constraints import Budget
+from tightrope.bandit.ledger.calendar import Calendar
+from tightrope.bandit.ledger.records import BLIND, KNOWN, PREDICTED, REPORTED
+from tightrope.bandit.messages import Round, grown
+from tightrope.bandit.settings import Settings
+from tightrope.basics.compiling import inlined, routine
+from tightrope.basics.state import Flags, Int, Ints, Ints2, Message, Real, Reals, Reals2, State, python_step
+
+_ROUNDING = 1e-12  # a hundred costs of 0.01 fit in a total of 1
+
+
+class Budgets(State):
+    """Arrays are by budget, or by budget and arm. Sums cover the current period."""
+
+    outcome: Ints
+    total: Reals
+    max_cost: Reals2  # NaN if there is none
+    spent: Reals
+    reserved: Reals
+    expected: Reals  # the open decisions' predicted cost, which paces better than their reservations
+    open: Ints
+    guaranteed: Flags  # every decision so far had a bound on its cost, and kept to it
+    first: Ints  # the number of the period's first decision
+
+    # Reported costs, for reserving where there is no bound.
+    memory: Real
+    heard: Reals2
+    mean: Reals2
+    variance: Reals2
+    peak: Reals2
+    worst: Reals  # the highest peak, or NaN while no cost has been heard
+    estimated: Ints2  # open decisions that reserve a prediction
+    blind: Ints2  # open decisions made before any cost of their arm was heard
+
+    # Pacing.
+    horizon: Real
+    pace: Reals  # the even spend per decision
+    left: Reals  # decisions still expected, this one included
+    margin: Reals  # held back for open decisions that cost more than predicted
+    on_clock: Flags
+    now: Real
+    arrivals: Int  # requests, refused ones too
+    next_time: Real  # the calendars are consulted again at this time, or at this many arrivals
+    next_arrivals: Real
+    rate: Reals  # decisions a second until next_time
+    later: Reals  # decisions expected after next_time
+    made: Int
+
+    def __init__(self, settings: Settings) -> None:
+        budgets = settings.all(Budget)
+        self.calendars = {b: Calendar(budget) for b, budget in enumerate(budgets) if budget.on_clock}
+        self.outcome = np.array([settings.outcomes.index(budget.outcome) for budget in budgets])
+        self.total = np.array([budget.total for budget in budgets])
+        self.on_clock = np.array([budget.on_clock for budget in budgets])
+        self.memory, self.horizon = settings.span, settings.horizon or math.inf
+        self.pace = self.total / self.horizon
+        self.spent, self.reserved, self.expected, self.left, self.margin, self.rate, self.later = np.zeros(
+            (7, len(budgets))
+        )
+        self.open, self.first = np.zeros((2, len(budgets)), int)
+        self.guaranteed = np.ones(len(budgets), bool)
+        self.worst = np.full(len(budgets), np.nan)
+        self.next_time = self.next_arrivals = 0 if self.calendars else math.inf
+
+    def resize(self, settings: Settings, names: list[Hashable]) -> None:
+        shape = len(self.total), len(names)
+        for name in ("heard", "mean", "variance", "peak", "estimated", "blind"):
+            setattr(self, name, grown(getattr(self, name), *shape))
+        self.max_cost = np.empty(shape)
+        for b, budget in enumerate(settings.all(Budget)):
+            costs = budget.max_cost
+            self.max_cost[b] = [costs.get(name) for name in names] if isinstance(costs, Mapping) else costs
+
+    def set_total(self, b: int, total: float, decisions: int) -> None:
+        self.total[b] = total
+        if self.on_clock[b]:
+            self.next_arrivals = 0
+        else:
+            self.pace[b] = max(total - self.spent[b] - self.expected[b], 0) / max(self.horizon - decisions, 1)
+
+    @python_step
+    def consult_calendars(self, _: Message) -> None:
+        for b, calendar in self.calendars.items():
+            if calendar.advance(self.now, self.arrivals):
+                self.spent[b] = self.reserved[b] = self.expected[b] = self.open[b] = 0
+                self.estimated[b] = self.blind[b] = 0
+                self.first[b], self.guaranteed[b] = self.made, True
+        self.next_time = min(calendar.next_time for calendar in self.calendars.values())
+        for b, calendar in self.calendars.items():
+            self.rate[b], self.later[b] = calendar.forecast(self.next_time)
+            expected = self.rate[b] * (self.next_time - self.now)
+            self.total[b] = 0 if calendar.ended(self.now) else self.total[b]
+            self.pace[b] = self.total[b] / max(self.made - self.first[b] + expected + self.later[b], 1)
+        self.next_arrivals = self.arrivals + max(min(self.arrivals, 2 * expected), 8)
+
+
+@inlined
+def arm_of(budgets: Budgets, action: int) -> int:
+    """Named actions each have their own history of costs; unnamed rows of action features share one."""
+    return action if budgets.heard.shape[1] > 1 else 0
+
+
+@routine
+def book(budgets: Budgets, b: int, arm: int, source: int, value: float, held: float, sign: int) -> None:
+    """Add (sign 1) or take back (sign -1) one decision's entry in the current period."""
+    if source == REPORTED:
+        budgets.spent[b] += sign * value
+        return
+    budgets.open[b] += sign
+    if source == KNOWN or math.isnan(held):
+        if source == BLIND:
+            budgets.blind[b, arm] += sign
+            return
+        budgets.estimated[b, arm] += sign * (source == PREDICTED)
+        held = max(value, 0.0)  # a refund counts once it has come
+    budgets.reserved[b] += sign * held
+    budgets.expected[b] += sign * value
+    if budgets.open[b] == 0:  # drop the rounding error
+        budgets.reserved[b] = budgets.expected[b] = 0.0
+
+
+@inlined
+def hear(budgets: Budgets, b: int, arm: int, cost: float) -> None:
+    first = budgets.heard[b, arm] == 0
+    budgets.heard[b, arm] = min(budgets.heard[b, arm] + 1, budgets.memory)
+    rate, gap = 1 / budgets.heard[b, arm], cost - budgets.mean[b, arm]
+    budgets.mean[b, arm] += rate * gap
+    budgets.variance[b, arm] = (1 - rate) * (budgets.variance[b, arm] + rate * gap * gap)
+    faded = budgets.peak[b, arm] + (cost - budgets.peak[b, arm]) / budgets.memory
+    budgets.peak[b, arm] = cost if first else max(cost, faded)
+    if not budgets.worst[b] >= cost:
+        budgets.worst[b] = cost
+
+
+@inlined
+def guess(budgets: Budgets, b: int, arm: int) -> float:
+    """The cost of a blind decision, by what is known now."""
+    if budgets.heard[b, arm] > 0:
+        return max(budgets.mean[b, arm], 0.0)
+    return float(budgets.worst[b] if budgets.worst[b] > budgets.pace[b] else budgets.pace[b])
+
+
+@inlined
+def upper_cost(budgets: Budgets, b: int, arm: int, predicted: float) -> float:
+    """What must be free before an action of unknown cost is taken."""
+    heard, peak = budgets.heard[b, arm], budgets.peak[b, arm]
+    if not math.isnan(budgets.max_cost[b, arm]):
+        return float(max(budgets.max_cost[b, arm], peak))
+    if heard == 0:
+        return max(guess(budgets, b, arm), 1e-300)  # unknown is never free
+    if budgets.variance[b, arm] == 0:
+        return float(peak + abs(peak) / heard if heard < 3 else peak)
+    # The highest cost so far, and more while there are few to go by.
+    peak += (peak - budgets.mean[b, arm]) * (0.25 + 4 / heard)
+    return max(peak, 1.5 * predicted) if predicted > budgets.peak[b, arm] else peak
+
+
+@routine
+def margin(budgets: Budgets, b: int) -> float:
+    """What open decisions reserve beyond their predictions. Their errors are pooled, as they partly cancel."""
+    unpredicted = variance = 0.0
+    if budgets.open[b] > 0:
+        for arm in range(budgets.heard.shape[1]):
+            count = budgets.estimated[b, arm] + budgets.blind[b, arm]
+            if count > 0:
+                unpredicted += budgets.blind[b, arm] * guess(budgets, b, arm)
+                variance += budgets.variance[b, arm] * count * (1 + count / max(budgets.heard[b, arm], 1.0))
+    return unpredicted + 3 * math.sqrt(variance)
+
+
+@inlined
+def free(budgets: Budgets, b: int) -> float:
+    """What a new decision may cost. An action that costs nothing is always affordable."""
+    room = budgets.total[b] * (1 + _ROUNDING) - budgets.spent[b] - budgets.reserved[b] - budgets.margin[b]
+    return max(room, 0.0)
+
+
+@inlined
+def remaining(budgets: Budgets, b: int) -> float:
+    """What is expected to be left once the open decisions settle."""
+    return float(budgets.total[b] - budgets.spent[b] - budgets.expected[b] - budgets.margin[b])
+
+
+@inlined
+def open_round(budgets: Budgets, round: Round, now: float, made: int) -> None:
+    budgets.arrivals += 1
+    if now >= budgets.next_time or budgets.arrivals >= budgets.next_arrivals:
+        budgets.now, budgets.made = max(now, budgets.now), made
+        budgets.consult_calendars(round)
+    for b in range(len(budgets.total)):
+        if budgets.on_clock[b]:
+            left = budgets.later[b] + budgets.rate[b] * (budgets.next_time - max(now, budgets.now))
+        else:
+            left = budgets.horizon - round.t
+        budgets.left[b] = max(left, 1.0)
+        budgets.margin[b] = margin(budgets, b)

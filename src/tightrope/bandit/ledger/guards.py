@@ -1,0 +1,127 @@
+"""The rules that no policy can override: what may be chosen, what must be, and the exploration floor."""
+
+import math
+
+from tightrope.bandit.ledger.books import Books
+from tightrope.bandit.ledger.budgets import arm_of, free, remaining, upper_cost
+from tightrope.bandit.ledger.rows import BUDGET, SHARE, row_sum
+from tightrope.bandit.messages import Round
+from tightrope.basics.compiling import inlined, routine
+
+REASONS = (
+    None,
+    "not available",
+    "the budget cannot pay for it",
+    "its cost is still unknown, and a trial is under way",
+    "the budget would not last",
+    "it has had its greatest share",
+    "another action is owed its share",
+)
+UNAVAILABLE, UNAFFORDABLE, ON_TRIAL, TOO_DEAR, HAD_SHARE, OTHER_OWED = range(1, 7)
+
+_SHARE_SLACK = 3.0  # decisions by which a share may be off before it is enforced
+
+
+@routine
+def restrict(books: Books, round: Round) -> bool:
+    """Narrow `round.allowed`, noting each reason. Returns False if nothing is affordable."""
+    budgets, rows, reasons = books.budgets, books.rows, books.reasons
+    for a in range(len(reasons)):
+        reasons[a] = 0 if round.allowed[a] else UNAVAILABLE
+    for b in range(len(budgets.total)):
+        outcome, room = budgets.outcome[b], free(budgets, b)
+        books.short[b] = True
+        for a in range(len(reasons)):
+            if round.allowed[a]:
+                cost = round.known[outcome, a]
+                if math.isnan(cost):
+                    cost = upper_cost(budgets, b, arm_of(budgets, a), round.mean[outcome, a])
+                if cost > room:
+                    reasons[a] = UNAFFORDABLE
+                else:
+                    books.short[b] = False
+    if not _apply(books, round):
+        return False
+    for r in range(len(rows.kind)):
+        if rows.kind[r] == BUDGET:
+            _spare(books, round, r)
+    owed, largest = -1, _SHARE_SLACK
+    for r in range(len(rows.kind)):
+        if rows.kind[r] == SHARE and round.allowed[rows.subject[r]]:
+            excess = row_sum(rows, r, books.tallies) - books.share_base[r]
+            if rows.sign[r] > 0 and (excess >= _SHARE_SLACK or rows.limit[r] == 0):
+                reasons[rows.subject[r]] = HAD_SHARE
+                _apply(books, round)
+            elif rows.sign[r] < 0 and (excess >= largest or rows.limit[r] == 1):
+                owed, largest = rows.subject[r], excess
+    if owed >= 0:
+        for a in range(len(reasons)):
+            if round.allowed[a] and a != owed:
+                reasons[a] = OTHER_OWED
+        _apply(books, round)
+    return True
+
+
+@routine
+def _spare(books: Books, round: Round, r: int) -> None:
+    """Hold back actions that are affordable but would put a budget at risk."""
+    budgets, b = books.budgets, books.rows.subject[r]
+    outcome, pace = budgets.outcome[b], budgets.pace[b]
+    if budgets.open[b] > 0 and budgets.heard.shape[1] > 1 and not math.isnan(budgets.worst[b]):
+        for a in range(len(round.allowed)):
+            untried = round.allowed[a] and budgets.heard[b, a] == 0 and math.isnan(round.known[outcome, a])
+            if untried and budgets.blind[b, a] > round.t // 200:
+                books.reasons[a] = ON_TRIAL
+        _apply(books, round)
+    # Keep enough to take the cheapest action in every round that is left.
+    cheapest = books.rows.best[r] + pace
+    spare = remaining(budgets, b) - (budgets.left[b] - 1) * cheapest
+    if cheapest > 0 and round.t >= 20 and spare < 0.05 * budgets.total[b]:
+        lowest = math.inf
+        for a in range(len(round.allowed)):
+            lowest = min(lowest, round.cost[r, a] if round.allowed[a] else math.inf)
+        for a in range(len(round.allowed)):
+            if round.allowed[a] and round.cost[r, a] > max(lowest, spare - pace):
+                books.reasons[a] = TOO_DEAR
+        _apply(books, round)
+
+
+@routine
+def _apply(books: Books, round: Round) -> bool:
+    """Leave out the actions newly given a reason, unless none would remain."""
+    remains = False
+    for a in range(len(round.allowed)):
+        remains |= books.reasons[a] == 0
+    for a in range(len(round.allowed)):
+        if remains:
+            round.allowed[a] = books.reasons[a] == 0
+        elif round.allowed[a] and books.reasons[a] != UNAFFORDABLE:
+            books.reasons[a] = 0
+    return remains
+
+
+@inlined
+def add_floor(books: Books, round: Round) -> bool:
+    """Make the policy's output the true probabilities. Returns False if it is not a distribution."""
+    budgets, p = books.budgets, round.probabilities
+    total, count = 0.0, 0
+    for a in range(len(p)):
+        if not round.allowed[a]:
+            p[a] = 0.0
+        elif not 0 <= p[a] < math.inf:
+            return False
+        total += p[a]
+        count += round.allowed[a]
+    even, floors = books.explore / count, 0.0
+    for a in range(len(p)):
+        floor = even if round.allowed[a] else 0.0
+        for b in range(len(budgets.total)):  # exploring takes no more of a budget than of the decisions
+            cost = round.mean[budgets.outcome[b], a]
+            if cost > budgets.pace[b]:
+                floor = min(floor, even * budgets.pace[b] / cost)
+        books.floors[a] = floor
+        floors += floor
+    scale = (1 - floors) / (total if total > 1e-300 else count)
+    for a in range(len(p)):
+        p[a] = min(books.floors[a] + scale * (p[a] if total > 1e-300 else round.allowed[a]), 1.0)
+    return True

@@ -1,0 +1,136 @@
+"""Compiled loops over the engine's rounds: batches, backtests and replays of a log."""
+
+import numpy as np
+
+from tightrope.bandit.engine import EXHAUSTED, FAILED, ONE_SIDED, Engine, choose, refusal, settle, teach
+from tightrope.bandit.ledger.books import copy
+from tightrope.bandit.ledger.records import FALLBACK, position
+from tightrope.basics.compiling import inlined, kernel, loop, routine
+from tightrope.basics.state import (
+    Flag,
+    Flags,
+    Flags2,
+    Int,
+    Ints,
+    Ints2,
+    Reals,
+    Reals2,
+    Reals3,
+    Singles2,
+    Singles3,
+    State,
+)
+
+
+class Batch(State):
+    """Requests as arrays with a row for each. An empty array is one that was not given."""
+
+    # For the rows from `first` on.
+    first: Int
+    x: Reals3
+    allowed: Flags2
+    known: Reals3
+
+    # For all the rows.
+    groups: Ints2
+    times: Reals
+    numbers: Ints  # each decision's number, or why there is none
+    actions: Ints
+    probabilities: Reals
+    is_fallback: Flags
+    prices: Singles2  # (rows, constraints)
+
+    # A backtest reports `table[row, action]` after `delay` rounds.
+    table: Reals3
+    delay: Int
+
+    # A replay of a log teaches `logged` for the action `taken`, and records what the bandit thought.
+    rehearsing: Flag
+    taken: Ints
+    logged: Reals2
+    all_probabilities: Reals2
+    predictions: Singles3
+    own: Reals  # the predicted outcomes of its own choice
+
+
+@loop
+def run(engine: Engine, batch: Batch) -> int:
+    """Decide on each row of `batch.x`. Returns 0, or why it stopped."""
+    looks_back = len(batch.table) > 0 or batch.rehearsing
+    for i in range(len(batch.x)):
+        row = batch.first + i
+        number = batch.numbers[row] = _decide(engine, batch, i, row)
+        if number < 0 and not (number == EXHAUSTED and looks_back):
+            return number
+        if looks_back and _feed_back(engine, batch, i, row) == FAILED:
+            return FAILED
+    return 0
+
+
+@inlined
+def _decide(engine: Engine, batch: Batch, i: int, row: int) -> int:
+    round, records = engine.round, engine.books.records
+    for a in range(len(round.x)):
+        copy(batch.x[i, a], round.x[a])
+    copy(batch.groups[row], round.groups)
+    if len(batch.allowed):
+        engine.special = True
+        copy(batch.allowed[i], round.allowed)
+        for outcome in range(len(round.known)):
+            copy(batch.known[i, outcome], round.known[outcome])
+    number = choose(engine, batch.times[row])
+    if number >= 0:
+        at = position(records, number)
+        batch.actions[row], batch.probabilities[row] = records.action[at], records.probability[at]
+        batch.is_fallback[row] = records.state[at] == FALLBACK
+    if len(batch.prices):
+        for r, constraint in enumerate(engine.books.rows.constraint):
+            batch.prices[row, constraint] = max(batch.prices[row, constraint], round.price[r])
+    return number
+
+
+@inlined
+def _feed_back(engine: Engine, batch: Batch, i: int, row: int) -> int:
+    if not batch.rehearsing:
+        return _report(engine, batch, row - batch.delay)
+    round, values = engine.round, batch.own
+    for outcome in range(len(values)):
+        copy(round.mean[outcome], batch.predictions[row, outcome])
+    if batch.numbers[row] >= 0:
+        copy(round.probabilities, batch.all_probabilities[row])
+        for outcome in range(len(values)):
+            values[outcome] = round.mean[outcome, batch.actions[row]]
+        settle(engine, batch.numbers[row], values, False)
+    copy(batch.logged[row], engine.lesson.values)
+    teach(engine, batch.x[i, 0], batch.taken[row])
+    return FAILED if engine.lesson.failed else 0
+
+
+@routine
+def _report(engine: Engine, batch: Batch, row: int) -> int:
+    if row < 0 or batch.numbers[row] < 0:
+        return 0
+    number, values = batch.numbers[row], batch.table[row, batch.actions[row]]
+    return refusal(engine, number, values) or settle(engine, number, values, True)
+
+
+@kernel
+def report_all(engine: Engine, numbers: np.ndarray, table: np.ndarray) -> tuple[int, int]:
+    """Report a row of `table` for each decision, or none if one is refused. Returns a result, and its row."""
+    for row in range(len(numbers)):
+        refused = refusal(engine, numbers[row], table[row])
+        if refused:
+            return refused, row
+    one_sided = False
+    for row in range(len(numbers)):
+        one_sided |= settle(engine, numbers[row], table[row], True) == ONE_SIDED
+    return FAILED if engine.lesson.failed or engine.feedback.failed else ONE_SIDED * one_sided, 0
+
+
+@kernel
+def teach_all(engine: Engine, x: np.ndarray, actions: np.ndarray, table: np.ndarray) -> None:
+    for row in range(len(x)):
+        copy(table[row], engine.lesson.values)
+        teach(engine, x[row], actions[row])
+        if engine.lesson.failed:
+            return

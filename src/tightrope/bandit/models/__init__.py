@@ -1,0 +1,1 @@
+"""Models predict each outcome of each action, with a width."""

@@ -1,0 +1,67 @@
+"""What a model must do, and the bridge from compiled rounds to one written in plain Python."""
+
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tightrope.bandit.messages import Lesson, Round
+from tightrope.basics.state import Ints, State, python_step, step
+
+
+class Layout(NamedTuple):
+    """The shape of a bandit's data. It only ever grows."""
+
+    arms: int  # the actions, or 1 under a shared model
+    labels: np.ndarray  # (columns,): whether each holds a label's code
+    of_action: np.ndarray  # (columns,): whether each is an action feature
+    memory: float
+
+
+class Model(State):
+    """Predicts one outcome. Subclass it and write `predict` and `learn`; each outcome gets its own copy.
+
+    `x` holds the context's numbers as given, a code for each label and NaN for what is missing. It grows longer
+    when new keys appear. Actions are numbered from 0. With action features, `x` includes them and the action is 0.
+    """
+
+    joint: ClassVar[bool] = False  # whether one copy serves several outcomes
+    outcomes: Ints
+
+    def predict(self, x: np.ndarray, actions: np.ndarray) -> tuple[ArrayLike, ArrayLike]:
+        """Return the mean outcome of each of `actions`, and one standard error of that mean."""
+        raise NotImplementedError(f"{type(self).__name__} needs a predict(x, actions) method")
+
+    def learn(self, x: np.ndarray, action: int, value: float) -> None:
+        """Take in one observed outcome."""
+        raise NotImplementedError(f"{type(self).__name__} needs a learn(x, action, value) method")
+
+    def resize(self, layout: Layout) -> None:
+        """Called before the first round, and whenever there are more actions or columns."""
+
+    def check(self, outcome: str, values: np.ndarray) -> None:
+        """Raise if the model cannot learn from these values. Only called if overridden."""
+
+    @python_step
+    def estimate(self, round: Round) -> None:
+        """Fill `round.mean` and `round.width` for the allowed actions. A width may be rough, if `sharpen` mends it."""
+        outcome, allowed = self.outcomes[0], np.flatnonzero(round.allowed)
+        asks = (
+            [(round.x[a], [a], np.zeros(1, int)) for a in allowed] if round.shared else [(round.x[0], allowed, allowed)]
+        )
+        for x, where, actions in asks:
+            mean, width = (np.asarray(values, float) for values in self.predict(x.copy(), actions.copy()))
+            if mean.shape not in ((), actions.shape) or width.shape not in ((), actions.shape):
+                raise ValueError(f"{type(self).__name__}.predict must give a mean and a width for each action asked")
+            if not (np.isfinite(mean + width).all() and (width >= 0).all()):
+                raise ValueError(f"{type(self).__name__}.predict must give finite means and widths of at least 0")
+            round.mean[outcome, where], round.width[outcome, where] = mean, width
+
+    @step
+    def sharpen(self, round: Round) -> None:
+        """Make the widths of the action `round.focus` exact."""
+
+    @python_step
+    def absorb(self, lesson: Lesson) -> None:
+        if not np.isnan(value := lesson.values[self.outcomes[0]]):
+            self.learn(lesson.x.copy(), lesson.arm, float(value))

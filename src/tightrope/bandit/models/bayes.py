@@ -1,0 +1,229 @@
+"""Bayesian regression on a basis that it chooses itself: the engine of Mean, Linear, Kernel and Logistic.
+
+A round updates a single-precision square root of each covariance, which cannot lose its positive sign. From time
+to time `refitting.py` rebuilds them from double-precision moments, so rounding errors never add up.
+"""
+
+import math
+from typing import Any, ClassVar
+
+import numpy as np
+
+from tightrope.bandit.ledger.tallies import spread
+from tightrope.bandit.messages import Lesson, Round
+from tightrope.bandit.models import refitting
+from tightrope.bandit.models.base import Layout, Model
+from tightrope.bandit.models.basis import Basis, expand
+from tightrope.bandit.models.evidence import Evidence
+from tightrope.bandit.models.history import History, remember
+from tightrope.bandit.models.lanes import add_scaled, aligned, dot
+from tightrope.basics.compiling import inlined, routine
+from tightrope.basics.state import (
+    Int,
+    Real,
+    Reals,
+    Reals2,
+    Reals3,
+    Singles,
+    Singles3,
+    Singles4,
+    python_step,
+    step,
+)
+
+# An arm starts afresh when its errors lean one way by more than this, beyond an allowance, in standard deviations.
+_ALARM, _ALLOWANCE = 30.0, 0.3
+
+
+class Bayes(Model):
+    """Arrays are by this model's outcome, then by arm."""
+
+    joint = True
+    contextual: ClassVar[bool] = True
+    curved: ClassVar[bool] = False  # add kernel features
+    link: ClassVar[str] = "identity"  # "logistic", or "either": logistic for an outcome that is 0 or one other value
+
+    basis: Basis
+    history: History
+    next_refit: Int
+    memory: Real
+
+    weights: Singles3
+    diagonal: Singles3  # of the covariance
+    root: Singles4
+    origin: Reals2  # each arm's first value; the weights predict the difference from it
+    count: Reals2
+    residual: Reals2
+    top: Reals  # a logistic outcome's value besides 0; 0 for the other outcomes
+    overall: Reals2  # each outcome's weight, mean, variance and never-zero variance, over all arms
+
+    lean: Reals3  # CUSUM statistics, upward and downward
+    lean_start: Reals3
+    restart: Reals2  # the time from which an arm's evidence counts
+
+    evidence: list[Evidence]
+    labels: np.ndarray
+    of_action: np.ndarray
+    folded: int  # rows that are in the moments
+    faded: int  # the clock when they were last faded
+    chosen: int  # rows when the basis was chosen
+
+    phi: Singles
+    squares: Singles
+    half: Singles
+    gain: Singles
+
+    def resize(self, layout: Layout) -> None:
+        refitting.resize(self, layout)
+
+    @python_step
+    def refit(self, _: Lesson) -> None:
+        refitting.refit(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        for name in ("weights", "diagonal", "root", "phi", "squares", "half", "gain"):
+            setattr(self, name, aligned(*state[name].shape))
+            getattr(self, name)[...] = state[name]
+
+    @step
+    def estimate(self, round: Round) -> None:
+        phi, squares = self.phi, self.squares
+        if not round.shared:
+            expand(self.basis, round.x[0], phi)
+            for j in range(len(phi)):
+                squares[j] = phi[j] * phi[j]
+        for a in range(len(round.allowed)):
+            if not round.allowed[a]:
+                continue
+            if round.shared:
+                expand(self.basis, round.x[a], phi)
+            for i in range(len(self.outcomes)):
+                if round.shared:
+                    _predict(self, round, i, 0, a, _leverage(self, i, 0))
+                else:  # the covariance's diagonal alone, which errs on the wide side where entries are collinear
+                    _predict(self, round, i, a, a, dot(squares, self.diagonal[i, a]))
+
+    @step
+    def sharpen(self, round: Round) -> None:
+        if not round.shared:
+            for i in range(len(self.outcomes)):
+                if self.residual[i, round.focus] > 0 or self.top[i] != 0:
+                    _predict(self, round, i, round.focus, round.focus, _leverage(self, i, round.focus))
+
+    @step
+    def absorb(self, lesson: Lesson) -> None:
+        if remember(self.history, lesson, self.outcomes):
+            expand(self.basis, lesson.x, self.phi)
+            for i, outcome in enumerate(self.outcomes):
+                if not math.isnan(lesson.values[outcome]):
+                    _update(self, i, lesson.arm, lesson.values[outcome])
+            if self.history.rows >= self.next_refit:
+                self.refit(lesson)
+
+
+@inlined
+def _noise(model: Bayes, i: int, arm: int) -> float:
+    """An arm's residual variance. Until it has data of its own, the outcome's overall variance stands in."""
+    return float((model.residual[i, arm] + 1.5 * model.overall[i, 3]) / (model.count[i, arm] + 0.5))
+
+
+@inlined
+def _logistic(z: float) -> float:
+    return 1 / (1 + math.exp(-z))
+
+
+@inlined
+def _predict(model: Bayes, round: Round, i: int, arm: int, action: int, leverage: float) -> None:
+    outcome, top, z = model.outcomes[i], model.top[i], dot(model.phi, model.weights[i, arm])
+    if top != 0:
+        chance, reach = _logistic(z), math.sqrt(leverage)
+        round.mean[outcome, action] = top * chance
+        round.width[outcome, action] = abs(top * (_logistic(z + reach) - chance))
+    else:
+        origin = model.origin[i, arm]
+        round.mean[outcome, action] = model.overall[i, 1] if math.isnan(origin) else origin + z
+        round.width[outcome, action] = math.sqrt(_noise(model, i, arm) * leverage)
+
+
+@routine
+def _leverage(model: Bayes, i: int, arm: int) -> float:
+    """The variance of the prediction at `phi`, in units of the noise."""
+    root, phi, total = model.root[i, arm], model.phi, np.float32(0)
+    for j in range(len(root)):
+        half = dot(phi, root[j])
+        total += half * half
+    return float(total)
+
+
+@inlined
+def _update(model: Bayes, i: int, arm: int, value: float) -> None:
+    overall = model.overall[i]
+    overall[0] = min(overall[0] + 1, model.memory)
+    gap = value - overall[1]
+    overall[1] += gap / overall[0]
+    overall[2] = (1 - 1 / overall[0]) * (overall[2] + gap * gap / overall[0])
+    overall[3] = spread(overall[2], overall[1]) ** 2
+    if math.isnan(model.origin[i, arm]):
+        model.origin[i, arm] = value
+
+    root, phi, half, gain, top = model.root[i, arm], model.phi, model.half, model.gain, model.top[i]
+    for j in range(len(gain)):
+        gain[j] = 0
+    for j in range(len(root)):
+        half[j] = dot(phi, root[j])
+        add_scaled(gain, half[j], root[j])
+    leverage, z = float(dot(half, half)), dot(phi, model.weights[i, arm])
+    if top == 0:
+        weight, error = 1.0, value - model.origin[i, arm] - z
+        move = error / (1 + leverage)
+        surprise = error / math.sqrt(_noise(model, i, arm) * (1 + leverage))
+        model.residual[i, arm] += error * move
+    elif value in (0.0, top):
+        before = _logistic(z)
+        surprise = (value / top - before) / math.sqrt(max(before * (1 - before), 0.02) * (1 + leverage))
+        chance = _likeliest_chance(z, leverage, value / top)
+        weight, move = chance * (1 - chance), value / top - chance
+    else:
+        model.next_refit = 0  # the outcome is not two-valued after all
+        return
+    model.count[i, arm] += 1
+
+    # Potter's update of the square root.
+    shrink = weight / (1 + weight * leverage)
+    factor = shrink / (1 + math.sqrt(1 / (1 + weight * leverage)))
+    for j in range(len(root)):
+        add_scaled(root[j], -factor * half[j], gain)
+    add_scaled(model.weights[i, arm], move, gain)
+    diagonal = model.diagonal[i, arm]
+    for j in range(len(gain)):
+        diagonal[j] = max(diagonal[j] - np.float32(shrink) * gain[j] * gain[j], np.float32(1e-3) * diagonal[j])
+    _watch(model, i, arm, surprise)
+
+
+@inlined
+def _likeliest_chance(z: float, variance: float, label: float) -> float:
+    """The chance after one label: solves z' = z + variance·(label − logistic(z')) by bisection and Newton steps."""
+    low, high, point = z + variance * (label - 1), z + variance * label, float(z)
+    for _ in range(30):
+        chance = _logistic(point)
+        miss = point - z - variance * (label - chance)
+        if abs(miss) < 1e-4:
+            break
+        low, high = (low, point) if miss > 0 else (point, high)
+        point -= miss / (1 + variance * chance * (1 - chance))
+        point = point if low < point < high else (low + high) / 2
+    return chance
+
+
+@inlined
+def _watch(model: Bayes, i: int, arm: int, surprise: float) -> None:
+    """Page's test for a lasting change in an arm."""
+    for side in range(2):
+        if model.lean[i, arm, side] == 0:
+            model.lean_start[i, arm, side] = model.history.clock
+        push = min(max(surprise if side else -surprise, -3.0), 3.0) - _ALLOWANCE
+        model.lean[i, arm, side] = max(model.lean[i, arm, side] + push, 0.0)
+        if model.lean[i, arm, side] > _ALARM:
+            model.restart[i, arm], model.lean[i, arm, side] = model.lean_start[i, arm, side], 0.0
+            model.next_refit = 0

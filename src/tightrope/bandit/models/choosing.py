@@ -1,0 +1,132 @@
+"""Choose a basis from a sample of raw rows, so that the user scales and encodes nothing."""
+
+from statistics import NormalDist
+
+import numpy as np
+
+from tightrope.bandit.messages import grown
+from tightrope.bandit.models.base import Layout
+from tightrope.bandit.models.basis import COMPONENT, CONSTANT, FLAG, LABEL, NUMBER, PAIR, RANK, Basis
+from tightrope.bandit.models.history import Sample
+from tightrope.bandit.models.lanes import aligned, padded
+
+_LEVELS = np.linspace(-2.5, 2.5, 21)
+_QUANTILES = [NormalDist().cdf(level) for level in _LEVELS]
+_MOST_LABELS = 256
+_MOST_PAIRS = 256
+_ENOUGH = 2048  # rows for the costlier statistics
+
+
+def linear_basis(sample: Sample, layout: Layout, most: int) -> Basis:
+    """A basis of at most `most` entries."""
+    basis, x = Basis(), sample.x
+    basis.usual = np.array([np.fmin.reduce(x), np.fmax.reduce(x)])
+    present = (~np.isnan(x)).mean(0)
+    basis.number_column = np.flatnonzero(~layout.labels & (basis.usual[0] < basis.usual[1]))
+    _standardise(basis, x[-_ENOUGH:] if (present == 1).all() else x)
+    basis.flag_column = np.flatnonzero(~layout.labels & (present > 0) & (present < 1))
+    basis.flag_missing = present[basis.flag_column] > 0.5
+    _choose_labels(basis, x, np.flatnonzero(layout.labels))
+    parts = {
+        CONSTANT: [-1],
+        NUMBER: basis.number_column,
+        RANK: basis.rank_column,
+        FLAG: basis.flag_column,
+        LABEL: np.repeat(basis.label_column, np.diff(basis.label_start)),
+    }
+    _set_terms(basis, parts)
+    if layout.of_action.any():
+        basis.pairs = _telling_pairs(basis, sample, layout)
+        _set_terms(basis, parts | {PAIR: [-1] * len(basis.pairs)})
+    if basis.linear > most:
+        _reduce(basis, x[-_ENOUGH:], min(most, 256))
+    return basis
+
+
+def is_stale(basis: Basis, x: np.ndarray, layout: Layout) -> bool:
+    """Whether these rows hold something that the basis cannot express: a new key, label or range of values."""
+    low, high = grown(basis.usual, 2, x.shape[1], fill=np.nan)
+    with np.errstate(invalid="ignore"):
+        outside = (~np.isnan(x) & ~((low <= x) & (x <= high))).sum(0)
+    enough = np.where(low < high, max(0.3 * len(x), 8), max(0.005 * len(x), 4))
+    if (outside >= enough)[~layout.labels].any():
+        return True
+    for column in np.flatnonzero(layout.labels):
+        values = x[:, column]
+        new = values[
+            ~np.isnan(values) & ~np.isin(values, basis.codes) & ~((values == low[column]) & (values == high[column]))
+        ]
+        if len(new) and np.unique(new, return_counts=True)[1].max() >= max(0.005 * len(x), 4):
+            return True
+    return False
+
+
+def _standardise(basis: Basis, x: np.ndarray) -> None:
+    low, high = basis.usual[:, basis.number_column]
+    x = x[:, basis.number_column]
+    present = ~np.isnan(x)
+    count = np.maximum(present.sum(0), 1)
+    basis.centre = low + np.where(present, x - low, 0).sum(0) / count
+    z = np.where(present, (x - basis.centre) / (high - low), 0)
+    squares = z * z
+    deviation = np.sqrt(np.maximum(squares.sum(0) / count, 0.25 / max(len(x), 1)))
+    basis.scale, basis.reach = 1 / (deviation * np.maximum(high - low, 1e-290)), 2 / deviation + 2
+    skew, kurtosis = (squares * z).sum(0) / count / deviation**3, (squares**2).sum(0) / count / deviation**4
+    chance = np.sqrt(6 / count)
+    skewed = np.flatnonzero((abs(skew) > 0.7 + 2 * chance) | (kurtosis > 6 + 4 * chance))
+    skewed = skewed[[len(np.unique(x[present[:, i], i])) > 3 for i in skewed]]
+    basis.rank_column = basis.number_column[skewed]
+    basis.knots, basis.scores = np.zeros((2, len(skewed), len(_LEVELS)))
+    for row, i in enumerate(skewed):
+        values = x[present[:, i], i]
+        knots = basis.knots[row] = np.quantile(values, _QUANTILES)
+        scores = np.interp(values, knots, _LEVELS)
+        basis.scores[row] = (_LEVELS - scores.mean()) / max(scores.std(), 0.3)
+
+
+def _choose_labels(basis: Basis, x: np.ndarray, columns: np.ndarray) -> None:
+    chosen = {}
+    for column in columns:
+        codes, counts = np.unique(x[~np.isnan(x[:, column]), column], return_counts=True)
+        order = np.argsort(-counts, kind="stable")[:_MOST_LABELS]
+        if len(kept := np.sort(codes[order][(counts[order] > 1) & (counts[order] < len(x))])):
+            chosen[column] = kept
+    basis.label_column = np.array(list(chosen), int)
+    basis.label_start = np.cumsum([0, *map(len, chosen.values())])
+    basis.codes = np.concatenate([[], *chosen.values()])
+
+
+def _set_terms(basis: Basis, parts: dict[int, object]) -> None:
+    columns = [np.asarray(part, int) for part in parts.values()]
+    basis.kinds, basis.columns = np.repeat(list(parts), list(map(len, columns))), np.concatenate(columns)
+    basis.linear, basis.terms = len(basis.kinds), aligned(padded(len(basis.kinds)))
+
+
+def _telling_pairs(basis: Basis, sample: Sample, layout: Layout) -> np.ndarray:
+    """Products of a context's term and an action's. Without them, every context ranks the actions alike."""
+    terms, of_action = basis.matrix(sample.x), layout.of_action[basis.columns]
+    left, right = (np.flatnonzero(side & (basis.columns >= 0)) for side in (~of_action, of_action))
+    evidence = np.zeros((len(left), len(right)))
+    for y in sample.y.T:
+        seen = ~np.isnan(y)
+        if seen.any() and y[seen].std() > 0:
+            weighted = terms[seen][:, right] * ((y[seen] - y[seen].mean()) / y[seen].std())[:, None]
+            evidence += (terms[seen][:, left].T @ weighted) ** 2 / ((terms[seen][:, left] ** 2).T @ weighted**2 + 1)
+    best = np.sort(np.argsort(-evidence, axis=None, kind="stable")[:_MOST_PAIRS])
+    return np.column_stack([left[best // max(len(right), 1)], right[best % max(len(right), 1)]])
+
+
+def _reduce(basis: Basis, x: np.ndarray, size: int) -> None:
+    """Keep the leading principal components of the terms."""
+    terms = basis.matrix(x)
+    mean = terms.mean(0)
+    centred = terms - mean
+    size = min(size, len(x))
+    span = np.linalg.qr(centred.T @ (centred @ (centred.T @ np.random.default_rng(0).normal(size=(len(x), size - 1)))))[
+        0
+    ]
+    components = aligned(size, len(basis.terms))
+    components[1:, : len(mean)] = span.T
+    components[:, 0] = 1, *(-span.T @ mean)
+    basis.components, basis.linear = components, size
+    basis.kinds = np.array([CONSTANT] + [COMPONENT] * (size - 1))

@@ -1,0 +1,126 @@
+"""One outcome's moments under each arm, in double precision, and the posterior that they give."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import lapack
+
+from tightrope.bandit.messages import grown
+from tightrope.bandit.models.basis import CONSTANT, KINDS, MEDIUM, ROUGH, SMOOTH
+from tightrope.bandit.models.knobs import P
+from tightrope.basics.saving import Saved
+
+
+class Posterior(NamedTuple):
+    weights: np.ndarray  # (arms, size)
+    root: np.ndarray  # (arms, size, size): the covariance, in units of the noise, is rootᵀ·root
+    diagonal: np.ndarray
+    residual: np.ndarray  # (arms,): the sum of squares left unexplained
+
+
+class Evidence(Saved):
+    """Bayesian linear regression for each arm, around weights that the arms share.
+
+    The prior's variances, one for each kind of basis entry, are those under which the data are most likely.
+    """
+
+    def __init__(self, logistic: bool) -> None:
+        self.logistic = logistic
+        self.moments = np.zeros((0, 2, 2))  # of the basis with the outcome as one more entry
+        self.count = np.zeros(0)
+        self.own, self.common = np.ones((2, KINDS))  # prior variances, relative to a first guess
+
+    def resize(self, arms: int) -> None:
+        self.moments, self.count = grown(self.moments, arms, *self.moments.shape[1:]), grown(self.count, arms)
+
+    def clear(self, size: int) -> None:
+        self.moments, self.count = np.zeros((len(self.count), size + 1, size + 1)), np.zeros(len(self.count))
+
+    def fade(self, factor: float | np.ndarray) -> None:
+        self.moments *= np.reshape(factor, (-1, 1, 1))
+        self.count *= factor
+
+    def convert(self, change: np.ndarray) -> None:
+        """Carry the moments over to a new basis, given as a linear function (old size, new size) of the old one."""
+        whole = grown(change, len(change) + 1, change.shape[1] + 1)
+        whole[-1, -1] = 1
+        self.moments = whole.T @ self.moments @ whole
+
+    def add(self, arm: int, basis: np.ndarray, y: np.ndarray, weight: np.ndarray, count: float) -> None:
+        rows = np.column_stack([basis, y]) * np.sqrt(weight)[:, None]
+        self.moments[arm] += rows.T @ rows
+        self.count[arm] += count
+
+    def solve(self, kinds: np.ndarray, passes: int) -> Posterior:
+        """Each pass also improves the prior for the next."""
+        guess = _first_guess(kinds) * (P("LG", 4) if self.logistic else 1)
+        for _ in range(passes):
+            precision = 1 / (guess * self.own[kinds])
+            precision[0] = P("LI", 0.25) if self.logistic else 0.01
+            posterior, common, common_used = self._posterior(precision, 1 / (guess * self.common[kinds]))
+            noise = self._noise(posterior.residual)
+            useful = noise > 0
+            excess = (posterior.weights[useful] / noise[useful, None] - common) ** 2
+            used = (1 - precision * posterior.diagonal[useful]).sum(0)
+            self.own = _likeliest(kinds, excess.sum(0) / guess, used, self.own)
+            self.common = _likeliest(kinds, common**2 / guess, common_used, self.common)
+        return posterior
+
+    def _noise(self, residual: np.ndarray) -> np.ndarray:
+        """Each arm's standard deviation, or 0 if its data say nothing about slopes."""
+        varies = (self.moments[:, -1, -1] > 0) & (self.count >= 3)
+        if self.logistic:
+            return varies.astype(float)
+        return np.asarray(
+            varies * np.sqrt(np.maximum(residual, 1e-9 * self.moments[:, -1, -1]) / np.maximum(self.count - 1, 1))
+        )
+
+    def _posterior(self, precision: np.ndarray, shared: np.ndarray) -> tuple[Posterior, np.ndarray, np.ndarray]:
+        gram, products, squares = self.moments[:, :-1, :-1], self.moments[:, :-1, -1], self.moments[:, -1, -1]
+        root = np.empty(gram.shape)
+        for arm in range(len(gram)):
+            root[arm] = _inverse_root(gram[arm], precision)
+
+        def around(prior: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            half = root @ (products + precision * prior)[..., None]
+            residual = squares + (precision * prior**2).sum(-1) - (half**2).sum((1, 2))
+            return (half.transpose(0, 2, 1) @ root)[:, 0], np.maximum(residual, 0)
+
+        prior = np.zeros(products.shape)
+        if self.logistic:
+            prior[:, 0] = self.moments[:, 0, -1].sum() / (self.moments[:, 0, 0].sum() + 0.25)
+        weights, residual = around(prior)
+        noise, common, used = self._noise(residual), *np.zeros((2, len(precision)))
+        if P("SHARE", 1) and (useful := noise > 0).sum() > 1 and len(precision) > 1:
+            stacked = root[useful].reshape(-1, len(precision))
+            information = useful.sum() * np.diag(precision) - np.outer(precision, precision) * (stacked.T @ stacked)
+            half = _inverse_root(information[1:, 1:], shared[1:])
+            common[1:] = half.T @ (half @ (precision * (weights[useful] / noise[useful, None]).sum(0))[1:])
+            used[1:] = 1 - shared[1:] * (half**2).sum(0)
+            weights, residual = around(prior + noise[:, None] * common)
+        return Posterior(weights, root, np.einsum("aij,aij->aj", root, root), residual), common, used
+
+
+def _inverse_root(gram: np.ndarray, precision: np.ndarray) -> np.ndarray:
+    matrix = np.array(gram, order="F")
+    # The relative term keeps collinear entries positive definite against rounding.
+    np.fill_diagonal(matrix, np.maximum(gram.diagonal(), 0) * (1 + 1e-10) + precision)
+    factor, failed = lapack.dpotrf(matrix, lower=True, overwrite_a=True)
+    if failed:
+        return np.diag((abs(gram).sum(0) + precision) ** -0.5)
+    return np.asarray(lapack.dtrtri(factor, lower=True, overwrite_c=True)[0])
+
+
+def _first_guess(kinds: np.ndarray) -> np.ndarray:
+    """Prior variances under which each kind explains about as much as the noise does."""
+    guess = P("G", 0.3) / np.bincount(kinds, minlength=KINDS)[kinds]
+    guess[kinds == 4] = P("GL", 0.1)
+    guess[np.isin(kinds, (SMOOTH, MEDIUM, ROUGH))] = P("GK", 1)
+    return np.where(kinds == CONSTANT, 1, guess)
+
+
+def _likeliest(kinds: np.ndarray, squares: np.ndarray, used: np.ndarray, before: np.ndarray) -> np.ndarray:
+    """MacKay's update, held toward the first guess by a little prior weight."""
+    total, count = (np.bincount(kinds, values, KINDS) for values in (squares, np.maximum(used, 0)))
+    nu = P("NU", 1)
+    return np.asarray(np.clip((total + nu * np.sqrt(before)) / (count + nu), 1e-3, 1e5))

@@ -1,0 +1,68 @@
+"""The latest lessons, kept for refitting."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tightrope.bandit.messages import Lesson, grown
+from tightrope.basics.compiling import inlined
+from tightrope.basics.state import Int, Ints, Reals2, State
+
+_ROWS, _CELLS = 8192, 2**23
+
+
+class Sample(NamedTuple):
+    x: np.ndarray
+    arm: np.ndarray
+    y: np.ndarray  # (rows, outcomes): NaN where not observed
+    time: np.ndarray  # on the history's clock
+
+
+class History(State):
+    """A ring that grows, through `make_room`, to a fixed capacity."""
+
+    rows: Int  # ever added
+    clock: Int  # decisions heard of: the count of the most observed outcome
+    observed: Ints
+    x: Reals2
+    arm: Ints
+    y: Reals2
+    time: Ints
+
+    def __init__(self, outcomes: int, capacity: int = _ROWS) -> None:
+        self.observed, self.y, self.capacity = np.zeros(outcomes, int), np.zeros((0, outcomes)), capacity
+
+    def make_room(self, rows: int, columns: int) -> None:
+        """Be ready for `rows` rows in all, of this width."""
+        if not self.rows:
+            self.capacity = min(self.capacity, _CELLS // max(columns, 1))
+        if len(self.arm) < min(rows, self.capacity) or columns != self.x.shape[1]:
+            length = max(min(2 * rows, self.capacity), len(self.arm))
+            self.x, self.y = grown(self.x, length, columns, fill=np.nan), grown(self.y, length, self.y.shape[1])
+            self.arm, self.time = grown(self.arm, length), grown(self.time, length)
+
+    def since(self, row: int) -> Sample:
+        """The rows from this one on that are still kept, oldest first."""
+        at = np.arange(max(row, self.rows - len(self.arm)), self.rows) % len(self.arm)
+        return Sample(self.x[at], self.arm[at], self.y[at], self.time[at])
+
+
+@inlined
+def remember(history: History, lesson: Lesson, outcomes: np.ndarray) -> bool:
+    """Keep a lesson, if it has any of these outcomes."""
+    heard = False
+    for i, outcome in enumerate(outcomes):
+        if not np.isnan(lesson.values[outcome]):
+            history.observed[i] += 1
+            history.clock, heard = max(history.clock, history.observed[i]), True
+    at = history.rows % len(history.arm)
+    if not heard:
+        return False
+    for i, outcome in enumerate(outcomes):
+        history.y[at, i] = lesson.values[outcome]
+    row = history.x[at]
+    for i in range(len(row)):
+        row[i] = lesson.x[i]
+    history.arm[at], history.time[at] = lesson.arm, history.clock
+    history.rows += 1
+    return True

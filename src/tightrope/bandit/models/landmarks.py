@@ -1,0 +1,68 @@
+"""Add Nyström features to a basis: similarity to sampled rows, measured along the directions that matter."""
+
+import numpy as np
+
+from tightrope.bandit.models.basis import LABEL, MEDIUM, NUMBER, ROUGH, SMOOTH, Basis, likeness
+from tightrope.bandit.models.knobs import P
+from tightrope.bandit.models.lanes import aligned, padded
+
+_DIMENSIONS = 32
+
+
+def add_kernel(basis: Basis, linear: np.ndarray, targets: np.ndarray, most: int) -> None:
+    """`linear` is the basis so far at some rows, and `targets` (rows, any) what is believed to depend on them."""
+    z = linear[:, 1:].astype(float)
+    mean = z.mean(0)
+    z -= mean
+    metric = _metric(basis, z, targets)
+    points = z @ metric.T
+    count = min(len(z) // 2, int(P("LM", 2) * most), 16 * len(metric))
+    if count < 4:
+        return
+    landmarks = points[np.linspace(0, len(z) - 1, count).astype(int)]
+    norms = (landmarks**2).sum(1)
+    similarity = likeness((points**2).sum(1)[:, None] + norms - 2 * points @ landmarks.T)
+    values, vectors = np.linalg.eigh(likeness(norms[:, None] + norms - 2 * landmarks @ landmarks.T))
+    kept = values > 1e-4 * values[-1]
+    whitening = vectors[:, kept] / np.sqrt(values[kept])
+    features = (similarity - similarity.mean(0)) @ whitening
+    variance, axes = np.linalg.eigh(features.T @ features / len(z))
+    size = min(most, int((variance > 1e-4 * variance[-1]).sum()))
+    if variance[-1] < 1e-9:
+        return
+    whitening = (whitening @ axes[:, ::-1][:, :size]).T
+
+    to_terms = np.column_stack([-metric @ mean, metric])
+    basis.metric = _padded(to_terms @ basis.components if len(basis.components) else to_terms)
+    basis.landmarks, basis.norms = _padded(landmarks), norms
+    basis.whitening, basis.middle = _padded(whitening), similarity.mean(0)
+    basis.point, basis.similarity = aligned(padded(len(metric))), aligned(padded(count))
+    rank = np.arange(size)
+    basis.kinds = np.append(basis.kinds, np.where(rank < size / 8, SMOOTH, np.where(rank < size / 2.5, MEDIUM, ROUGH)))
+
+
+def _metric(basis: Basis, z: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """Directions (dimensions, terms), stretched where the targets vary, in which points lie about 1 apart."""
+    kinds = basis.kinds[1:]
+    weight = np.where(kinds == LABEL, P("LW", 0.5), 1.0)
+    if not len(basis.components):  # a skewed column counts by its rank
+        weight[(kinds == NUMBER) & np.isin(basis.columns[1:], basis.rank_column)] = 0
+    z = z * weight
+    covariance = z.T @ z / len(z)
+    plain = np.diag(weight > 0).astype(float)
+    stretch = plain / max(np.trace(covariance), 1e-12)
+    slopes = np.linalg.solve(covariance + P("RIDGE", 0.1) * np.eye(len(weight)), z.T @ targets / len(z))
+    relevant = slopes @ slopes.T
+    if (size := np.vdot(relevant, covariance)) > 1e-12:
+        stretch = (1 - P("MIX", 0.5)) * stretch + P("MIX", 0.5) * relevant / size
+    values, vectors = np.linalg.eigh(stretch)
+    root = (vectors * np.sqrt(np.maximum(values, 0))).T
+    variance, axes = np.linalg.eigh(root @ covariance @ root.T)
+    kept = np.flatnonzero(variance > 1e-4 * variance[-1])[::-1][:_DIMENSIONS]
+    return np.asarray(axes[:, kept].T @ root * weight * np.sqrt(P("BW", 0.7) / max(variance[kept].sum(), 1e-12)))
+
+
+def _padded(matrix: np.ndarray) -> np.ndarray:
+    out = aligned(len(matrix), padded(matrix.shape[1]))
+    out[:, : matrix.shape[1]] = matrix
+    return out

@@ -1,0 +1,9 @@
+"""Each action's average."""
+
+from tightrope.bandit.models.bayes import Bayes
+
+
+class Mean(Bayes):
+    """The mean of each action's outcomes, whatever the context. Its width is the standard error."""
+
+    contextual = False

@@ -1,0 +1,1 @@
+"""Policies turn predictions and the state of the limits into probabilities."""

@@ -1,0 +1,39 @@
+"""What a policy must do."""
+
+from typing import ClassVar
+
+from tightrope.bandit.estimates import Estimates
+from tightrope.bandit.features import Features
+from tightrope.bandit.messages import Feedback, Round
+from tightrope.basics.state import State, python_step, step
+
+
+class Policy(State):
+    """Turns a round's estimates into probabilities. Subclass it and write `choose`.
+
+    The ledger's masks, forcing and exploration floor apply on top of any policy.
+    """
+
+    optimism = 1.0  # standard errors added to the reward
+    cost_optimism = 1.0  # standard errors taken off each cost
+    screens: ClassVar[bool] = False  # it all but ignores actions whose priced score is far from the best
+    hears: ClassVar[bool] = False  # `hear` is called
+
+    def floor(self, memory: float) -> float:
+        """The exploration floor, unless the user gives one."""
+        return 0.0
+
+    def start(self, features: Features, estimates: Estimates) -> None:
+        """Called once, for a policy that must encode contexts of its own or ask the models about them."""
+
+    def resize(self, round: Round) -> None:
+        """Called before the first round, and whenever there are more actions, rows or columns."""
+
+    @python_step
+    def choose(self, round: Round) -> None:
+        """Write `round.probabilities`, and `round.price` if the policy has prices."""
+        raise NotImplementedError(f"{type(self).__name__} needs a choose(round) method")
+
+    @step
+    def hear(self, feedback: Feedback) -> None:
+        """Take in a decision whose outcomes are all in."""

@@ -1,0 +1,51 @@
+"""The engine's result codes as errors that name the cause."""
+
+import warnings
+from reprlib import repr as brief
+
+from tightrope.bandit import engine as codes
+from tightrope.bandit.constraints import Budget
+from tightrope.bandit.features import ARRAY, too_large
+from tightrope.bandit.parts import Parts
+from tightrope.basics.errors import BudgetExhausted, UnknownDecision
+
+
+def check(parts: Parts, result: int, decision: object = None) -> None:
+    """Raise, or warn, if a result is not 0."""
+    engine, settings = parts.engine, parts.settings
+    subject = f"the decision {brief(getattr(decision, 'id', decision))}" if result else ""
+    match result:
+        case codes.FAILED:
+            for message in (engine.round, engine.lesson, engine.feedback):
+                message.raise_failure()
+        case codes.EXHAUSTED:
+            budgets = engine.books.budgets
+            taken = budgets.spent + budgets.reserved + budgets.margin
+            states = (
+                f"{limit.name!r} has ended"
+                if limit.until and not total
+                else f"{used:g} of {total:g} {limit.name!r} is spent or reserved"
+                for limit, used, total in zip(settings.all(Budget), taken, budgets.total, strict=True)
+            )
+            raise BudgetExhausted(f"no available action is affordable: {'; '.join(states)}")
+        case codes.BAD_PROBABILITIES:
+            raise ValueError(f"{type(engine.policy).__name__} gave a probability that is negative, infinite or NaN")
+        case codes.TOO_LARGE:
+            raise too_large(ARRAY)
+        case codes.UNKNOWN:
+            raise UnknownDecision(f"{subject} was not made by this bandit, or has expired")
+        case codes.EXPIRED:
+            raise UnknownDecision(f"{subject} has expired (expire_after is {settings.expiry})")
+        case codes.WAS_CANCELLED:
+            raise UnknownDecision(f"{subject} was cancelled")
+        case codes.CONFLICT:
+            raise ValueError(f"{subject} already has a different {settings.outcomes[engine.culprit]!r}")
+        case codes.CARRIED_OUT:
+            raise ValueError(f"{subject} has a reported outcome, so it was carried out and cannot be cancelled")
+        case codes.ONE_SIDED if not parts.warned:
+            parts.warned, name = True, settings.outcomes[engine.culprit]
+            warnings.warn(
+                f"every report of {name!r} is 1 and many decisions have none, so the bandit does not learn from them. "
+                f"If no report means 0, build it with defaults={{{name!r}: 0}}.",
+                stacklevel=3,
+            )
