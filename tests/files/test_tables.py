@@ -122,6 +122,7 @@ REFUSED = {
     "row 2, column 'prompt_tokens': '1,200' could be misread": changed(TABLE, 1, "prompt_tokens", "1,200"),
     "'1.200' could be misread": FORMS["decimal commas"].replace("1200", "1.200"),
     "'#REF!' is not a finite number; if the column holds labels": changed(TABLE, 1, "prompt_tokens", "#REF!"),
+    "is not a whole array": [[*HEADER, "vector"], *([*row, np.arange(2000.0)] for row in ROWS)],
     "'80 ms'": changed(changed(TABLE, 2, "prompt_tokens", "80 ms"), 3, "prompt_tokens", "7 ms"),
 }
 
@@ -142,6 +143,11 @@ def test_columns_get_their_types(save):
     frame = read_table(save("n,x,flag,word,formula\n1,0.5,TRUE,NA,'=1+1\nn/a,,false,b,'tis\n3.0,2,,,-\n"))
     assert frame.dtypes == [pl.Int64, pl.Float64, pl.Boolean, pl.String, pl.String]
     assert frame.rows() == [(1, 0.5, True, "NA", "=1+1"), (None, None, False, "b", "'tis"), (3, 2, None, None, "-")]
+
+
+def test_arrays_saved_as_text_are_arrays(save):
+    frame = read_table(save([["n", "vector"], [1, [1, 2.5e-7]], [2, np.array([3.0, -4.0])], [3, None], [4, [1, None]]]))
+    np.testing.assert_equal(frame["vector"].to_list(), [[1, 2.5e-7], [3, -4], None, [1, np.nan]])
 
 
 def test_nested_json_gives_columns_and_arrays(save):

@@ -42,6 +42,14 @@ def truths(cells: pl.Series) -> pl.Series:
     return cells.str.to_lowercase().replace_strict(_TRUTHS, default=None, return_dtype=pl.Float64)
 
 
+def arrays(cells: pl.Series) -> pl.Series:
+    """Arrays that were saved as text, as Python prints a list, "[1, 2]", or NumPy an array, "[1. 2.]"."""
+    entry = pl.element().replace({"None": "nan", "null": "nan"}).cast(pl.Float64, strict=False)
+    lists = cells.str.extract(r"(?s)^\[(.*)\]$").str.extract_all(r"[^\s,]+").list.eval(entry)
+    whole = pl.first().list.drop_nulls().list.len() == pl.first().list.len()
+    return lists.to_frame().select(pl.when(whole).then(pl.first())).to_series()
+
+
 def mostly_amounts(cells: pl.Series) -> bool:
     """Whether text was meant as numbers, even if they carry units or separators that no parser reads."""
     sample = cells.drop_nulls()

@@ -95,15 +95,8 @@ class Table:
         """A column as numbers, booleans, labels or arrays. If `strict`, a stray word among numbers is an error."""
         column = self.column(name)
         if self._textual and column.dtype == pl.String:
-            if (
-                column.head(100).str.contains("(?i)^(true|false)$").any()
-                and not (truths := cells.truths(column)).filter(~cells.missing(column)).has_nulls()
-            ):
-                return truths.cast(pl.Boolean)
-            if not cells.mostly_amounts(column):
-                return column
             try:
-                column = pl.Series(column.name, self.numbers(name, np.nan, _AS_LABELS), nan_to_null=True)
+                column = self._from_text(name, column)
             except ValueError:
                 if strict:
                     raise
@@ -113,6 +106,19 @@ class Table:
                 self.refuse(name, column.is_infinite(), "is not a finite number")
             if self._textual and ((column == column.floor()) & (column.abs() < 2**53)).all():
                 return column.cast(pl.Int64)
+        return column
+
+    def _from_text(self, name: str, column: pl.Series) -> pl.Series:
+        sample = column.drop_nulls().head(100)
+        if sample.str.contains("(?i)^(true|false)$").any():
+            truths = cells.truths(column)
+            return column if truths.filter(~cells.missing(column)).has_nulls() else truths.cast(pl.Boolean)
+        if 2 * sample.str.contains(r"^\[\s*[-\d][-+\d.,e\s]*(\]$|nan|None|null)").sum() > len(sample):
+            arrays = cells.arrays(column)
+            self.refuse(name, arrays.is_null() & column.is_not_null(), "is not a whole array of numbers" + _AS_LABELS)
+            return arrays
+        if cells.mostly_amounts(column):
+            return pl.Series(column.name, self.numbers(name, np.nan, _AS_LABELS), nan_to_null=True)
         return column
 
     def labels(self, name: str) -> pl.Series:

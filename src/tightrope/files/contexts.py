@@ -35,6 +35,8 @@ def read_contexts(
     groups = [constraint.by for constraint in bandit.constraints if hasattr(constraint, "by")]
     labels = [*(bandit.settings.get("categorical") or ()), *groups]
     features = bandit.settings.get("features")
+    if not all(isinstance(name, str) for name in (*labels, *(features or ()))):
+        raise ValueError("to read a table or a log, features and categorical must hold names of columns, not positions")
     if features is None:
         skipped = {table.column(name).name for name in labels} | {table.find(name) for name in spare if name}
         others = [c.name for c in table.frame if not (c.name in skipped or is_result(c.name) or are_dates(c))]
@@ -45,8 +47,6 @@ def read_contexts(
             raise ValueError(f"{table.name}: {name!r} is known only after a decision, so it cannot be in the context")
         column = table.labels(name) if name in labels else table.typed(name)
         table.warn_of_slips(column)
-        if name in groups:
-            table.refuse(name, column.is_null(), "names no group")
         columns.append((column.cast(pl.String) if column.dtype.is_temporal() else column).alias(name))
     return pl.DataFrame(columns)
 

@@ -2,8 +2,8 @@
 
 import inspect
 import re
+from collections.abc import Callable, Iterator
 from importlib import import_module
-from types import ModuleType
 from typing import Any
 
 import tightrope
@@ -13,16 +13,16 @@ from tightrope.basics.checks import unknown
 def model(given: str | dict[str, Any]) -> Any:
     """A name, a table with a `kind` and settings, or a table with one of those for each outcome."""
     if isinstance(given, dict) and "kind" not in given:
-        return {outcome: _make("model", each, [tightrope]) for outcome, each in given.items()}
-    return _make("model", given, [tightrope])
+        return {outcome: _make("model", each, ["tightrope"]) for outcome, each in given.items()}
+    return _make("model", given, ["tightrope"])
 
 
 def policy(given: str | dict[str, Any]) -> Any:
     """A name, or a table with a `kind` and settings."""
-    return _make("policy", given, [tightrope, import_module("tightrope.baselines")])
+    return _make("policy", given, ["tightrope", "tightrope.baselines"])
 
 
-def _make(role: str, given: object, modules: list[ModuleType]) -> Any:
+def _make(role: str, given: object, modules: list[str]) -> Any:
     settings = dict(given) if isinstance(given, dict) else {"kind": given}
     kind = settings.pop("kind", None)
     if not isinstance(kind, str):
@@ -37,15 +37,19 @@ def _make(role: str, given: object, modules: list[ModuleType]) -> Any:
     return found(**settings)
 
 
-def _find(role: str, kind: str, modules: list[ModuleType]) -> type:
+def _find(role: str, kind: str, modules: list[str]) -> type:
+    wanted = re.sub(r"[\s_-]", "", kind.lower())
+    # Each class loads on first use, so all of them are looked at only to explain a mistake.
+    for found in _classes(role, modules, lambda name: name.lower() == wanted):
+        return found
+    raise unknown(
+        role, kind, [found.__name__.lower() for found in _classes(role, modules, lambda name: name[0].isupper())]
+    )
+
+
+def _classes(role: str, modules: list[str], chosen: Callable[[str], bool]) -> Iterator[type]:
     base = getattr(tightrope, role.title())
-    names = {name.lower(): (module, name) for module in modules for name in dir(module) if name[0].isupper()}
-
-    def is_part(key: str) -> bool:
-        return inspect.isclass(found := getattr(*names[key])) and issubclass(found, base) and found is not base
-
-    # Each name loads on first use, so all of them are looked at only to explain a mistake.
-    key = re.sub(r"[\s_-]", "", kind.lower())
-    if key not in names or not is_part(key):
-        raise unknown(role, kind, [key for key in names if is_part(key)])
-    return getattr(*names[key])  # type: ignore[no-any-return]
+    for module in map(import_module, modules):
+        for name in filter(chosen, dir(module)):
+            if inspect.isclass(found := getattr(module, name)) and issubclass(found, base) and found is not base:
+                yield found

@@ -33,17 +33,7 @@ def _count_or_duration(value: object) -> object:
     raise ValueError(f'must be a count of decisions or a duration such as "90s", "2 hours" or "7d", not {brief(value)}')
 
 
-def _moment(value: object) -> object:
-    if not isinstance(value, str):
-        return value
-    try:
-        return (date if len(value) <= 10 else datetime).fromisoformat(value)
-    except ValueError:
-        raise ValueError(f"must be written as 2026-03-31 or 2026-03-31T18:00:00Z, not {brief(value)}") from None
-
-
 Action = str | int
-Count = Annotated[int, BeforeValidator(_count)]
 
 
 class _Section(BaseModel):
@@ -78,7 +68,7 @@ class BudgetSpec(_Constraint):
     max_cost: float | list[float] | dict[str, float] | None = None
     period: str | None = None
     timezone: str | None = None
-    until: Annotated[datetime | date | None, BeforeValidator(_moment)] = None
+    until: datetime | date | str | None = None
 
 
 class AverageSpec(_Constraint):
@@ -110,16 +100,16 @@ class Spec(_Section):
     maximize: str | None = None
     minimize: str | None = None
     constraints: list[Annotated[BudgetSpec | AverageSpec | ShareSpec | ParitySpec, Field(discriminator="kind")]] = []
-    horizon: Count | None = None
+    horizon: Annotated[int | None, BeforeValidator(_count)] = None
     seed: int | None = None
-    features: list[str] | None = None
-    categorical: list[str] = []
+    features: list[str | int] | None = None
+    categorical: list[str | int] = []
     model: str | dict[str, Any] | None = None
     policy: str | dict[str, Any] | None = None
     fallback: Action | None = None
     expire_after: Annotated[int | timedelta | None, BeforeValidator(_count_or_duration)] = None
     defaults: dict[str, float] | None = None
-    memory: Count | None = None
+    memory: Annotated[float, Field(allow_inf_nan=True)] | None = None
     explore: float | None = None
     track: list[str] = []
 
@@ -147,7 +137,7 @@ class Spec(_Section):
         """As `Bandit.settings`, so that a reader of tables can take either."""
         return dict(self)
 
-    def build(self, **changes: Any) -> Any:
+    def build(self, **changes: Any) -> "tightrope.Bandit":
         """Make the bandit, with `changes` in place of the spec's own arguments."""
         arguments = {key: value for key, value in self if value is not None or key == "actions"}
         arguments["constraints"] = [constraint.build(self.actions) for constraint in self.constraints]
@@ -155,7 +145,7 @@ class Spec(_Section):
             arguments["model"] = parts.model(self.model)
         if self.policy is not None:
             arguments["policy"] = parts.policy(self.policy)
-        return getattr(tightrope, "Bandit")(**arguments | changes)  # noqa: B009
+        return tightrope.Bandit(**arguments | changes)
 
     @classmethod
     def from_toml(cls, text: str) -> Self:
