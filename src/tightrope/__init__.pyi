@@ -1,3 +1,4 @@
+from . import baselines as baselines
 from .bandit.bandit import Bandit as Bandit
 from .bandit.constraints import Average as Average
 from .bandit.constraints import Budget as Budget
@@ -16,4 +17,11 @@ from .bandit.policies.base import Policy as Policy
 from .bandit.status import Status as Status
 from .basics.errors import BudgetExhausted as BudgetExhausted
 from .basics.errors import UnknownDecision as UnknownDecision
+from .convex.domains import Ball as Ball
+from .convex.domains import Box as Box
+from .convex.domains import Product as Product
+from .convex.domains import Simplex as Simplex
+from .convex.methods.auto import AutoCOCO as AutoCOCO
+from .convex.methods.optimistic import OptimisticCOCO as OptimisticCOCO
+from .convex.optimizer import Optimizer as Optimizer
 from .loading import load as load

@@ -1,0 +1,1 @@
+"""The `Optimizer`: online convex optimization under constraints that hold on average."""

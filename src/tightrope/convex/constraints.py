@@ -1,0 +1,115 @@
+"""Reads SciPy's constraints, and writes them into an optimizer's rows."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tightrope.convex.domains import Domain
+from tightrope.convex.vectors import LARGEST, Floats, finite, floats
+
+MOST_DIFFERENCES = 1000  # coordinates; each costs a call of the constraint in every round
+
+
+class Tangent(NamedTuple):
+    """A constraint near one point: `lower <= jacobian @ x + offsets <= upper`. It shares nothing with the user."""
+
+    jacobian: Any
+    offsets: Floats | float
+    lower: Floats
+    upper: Floats
+
+
+def listed(constraints: Any) -> list[Any]:
+    """The constraints as a list. One may be given by itself."""
+    items = list(constraints) if isinstance(constraints, list | tuple) else [constraints]
+    if constraints is None or not items:
+        return []
+    import scipy.optimize as known  # slow, and needed only where there are constraints
+
+    kinds = known.LinearConstraint, known.NonlinearConstraint
+    for item in items:
+        if not isinstance(item, kinds):
+            hint = "; give bounds as a Box" if isinstance(item, known.Bounds) else ""
+            raise TypeError(
+                f"a constraint must be SciPy's LinearConstraint or NonlinearConstraint, not {type(item).__name__}{hint}"
+            )
+    return items
+
+
+def is_linear(constraint: Any) -> bool:
+    return hasattr(constraint, "A")
+
+
+def tangent(name: str, constraint: Any, domain: Domain, point: Floats, height: int | None = None) -> Tangent:
+    """Check a constraint and evaluate it at `point`. `height` is its number of rows, once that is known."""
+    if np.count_nonzero(constraint.keep_feasible):
+        raise ValueError(
+            f"{name} has keep_feasible=True, but constraints hold on average; only the domain always holds"
+        )
+    offsets: Floats | float = 0.0
+    if is_linear(constraint):
+        jacobian = _matrix(f"the matrix of {name}", constraint.A, len(point))
+    else:
+        values = _values(name, constraint, point)
+        derivative = constraint.jac
+        slopes = derivative(point.copy()) if callable(derivative) else _differences(name, constraint, domain, point)
+        jacobian = _matrix(f"the Jacobian of {name}", slopes, len(point))
+        if jacobian.shape[0] != len(values):
+            raise ValueError(f"{name} has {len(values)} values, but its Jacobian has {jacobian.shape[0]} rows")
+        offsets = values - jacobian @ point
+    if height not in (None, jacobian.shape[0]):
+        raise ValueError(f"{name} has {jacobian.shape[0]} rows, but had {height} before")
+    return Tangent(jacobian, offsets, *_limits(name, constraint, jacobian.shape[0]))
+
+
+def _matrix(name: str, value: Any, width: int) -> Any:
+    if hasattr(value, "tocsr"):
+        matrix = (value if value.ndim == 2 else value.reshape(1, -1)).tocsr(copy=True)
+        matrix.data = finite(f"the stored entries of {name}", matrix.data)
+        matrix.sum_duplicates()
+    else:
+        matrix = np.array(finite(name, value), order="C", ndmin=2)
+    if matrix.ndim != 2 or matrix.shape[1] != width:
+        raise ValueError(f"{name} must have a column for each of the {width} coordinates, not shape {matrix.shape}")
+    return matrix
+
+
+def _values(name: str, constraint: Any, point: Floats) -> Floats:
+    values = np.array(finite(f"the value of {name}", constraint.fun(point.copy())), ndmin=1)
+    if values.ndim > 1:
+        raise ValueError(f"the value of {name} must be a number or a vector, not of shape {values.shape}")
+    return values
+
+
+def _differences(name: str, constraint: Any, domain: Domain, point: Floats) -> Floats:
+    """One-sided differences towards the center, so that the function is never called outside the domain's box."""
+    if len(point) > MOST_DIFFERENCES:
+        raise ValueError(
+            f"{name} needs a function as jac: differences are taken in at most {MOST_DIFFERENCES} coordinates"
+        )
+    widths = domain.high - domain.low
+    steps = np.minimum(1e-8 * np.maximum(widths, np.abs(point)), widths / 2)
+    steps[point > domain.low + widths / 2] *= -1
+    label = f"{name} near the decision, where its Jacobian is estimated because jac is not a function,"
+    values = _values(name, constraint, point)
+    slopes = np.zeros((len(values), len(point)))
+    for j in np.flatnonzero(point + steps != point):
+        near = point.copy()
+        near[j] += steps[j]
+        slopes[:, j] = (_values(label, constraint, near) - values) / (near[j] - point[j])
+    return slopes
+
+
+def _limits(name: str, constraint: Any, height: int) -> tuple[Floats, Floats]:
+    limits = np.empty((2, height))
+    for row, key in enumerate(("lb", "ub")):
+        given = floats(f"the {key} of {name}", getattr(constraint, key))
+        if given.shape not in ((), (1,), (height,)):
+            raise ValueError(f"the {key} of {name} has shape {given.shape}, but there are {height} rows")
+        limits[row] = given
+    lower, upper = limits
+    if not (fits := np.maximum(lower, -LARGEST) <= np.minimum(upper, LARGEST)).all():
+        i = fits.argmin()
+        raise ValueError(f"no value lies between lb = {lower[i]:g} and ub = {upper[i]:g} in row {i} of {name}")
+    lower[lower < -LARGEST], upper[upper > LARGEST] = -np.inf, np.inf  # as solvers read a huge limit
+    return lower, upper

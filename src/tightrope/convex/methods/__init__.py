@@ -1,0 +1,1 @@
+"""The update rules of an `Optimizer`, one to a file."""

@@ -1,0 +1,93 @@
+"""What a method is given, and what it must do."""
+
+import copy
+from typing import Any, Self
+
+import numpy as np
+
+from tightrope.basics.checks import number
+from tightrope.basics.compiling import routine
+from tightrope.basics.state import Flag, Int, Message, Real, Reals, State, python_step
+from tightrope.convex.domains import Domain, project
+from tightrope.convex.rows import Rows
+from tightrope.convex.vectors import LARGEST, Floats
+
+
+class Round(Message):
+    """The round just played. A method reads it, and writes the next `point` and the `prices`."""
+
+    domain: Domain
+    rows: Rows
+    count: Int  # rounds so far, this one included
+    variation: Real  # V_t, this round included
+    point: Reals
+    gradient: Reals  # of the loss, at the point
+    excess: Reals  # g at the point, for each side
+    prices: Reals  # for each side, in units of the loss for one unit of the row
+    has_no_unit: Flag  # there has been no loss yet, so only the prices' ratios mean anything
+
+
+class Method(State):
+    """Settings, and in an optimizer's own copy the state as well."""
+
+    _size = 1
+    by_coordinate: tuple[str, ...] = ()  # arrays that start as zeros, with an entry for each coordinate
+    by_row: tuple[str, ...] = ()
+    by_side: tuple[str, ...] = ()
+
+    def started(self, round: Round) -> Self:
+        """The copy that one optimizer changes."""
+        method = copy.deepcopy(self)
+        for name in self.by_coordinate:
+            setattr(method, name, np.zeros(round.domain.dimension))
+        method.prepare(round)
+        return method
+
+    def prepare(self, round: Round) -> None:
+        """Make room for the rows: before the first round, and again when `learn` first brings constraints."""
+        for names, length in (self.by_row, len(round.excess) // 2), (self.by_side, len(round.excess)):
+            for name in names:
+                setattr(self, name, padded(getattr(self, name), length))
+
+    @python_step
+    def move(self, round: Round) -> None:
+        raise NotImplementedError
+
+
+def padded(values: Floats, length: int) -> Floats:
+    return np.append(values, np.zeros(length - len(values)))
+
+
+def fixed_sides(round: Round, method: Method, constant: str) -> tuple[Any, Floats, Floats]:
+    """For working out a constant: the sides' sparse Jacobian, the norms of its rows, and bounds on each |g|."""
+    rows, domain = round.rows, round.domain
+    if rows.any_varies:
+        raise ValueError(
+            f"{type(method).__name__} needs {constant} to be given, as a constraint is nonlinear or changes"
+        )
+    sides = np.flatnonzero(np.isfinite(rows.limits))
+    matrix = rows.jacobian(domain.dimension)[sides // 2].multiply(np.where(sides % 2, -1.0, 1.0)[:, None]).tocsr()
+    norms = np.sqrt(matrix.power(2).sum(axis=1))
+    swings = np.minimum(norms * domain.farthest, abs(matrix) @ (domain.high - domain.center))
+    return matrix, norms, np.abs(matrix @ domain.center - rows.limits[sides]) + swings
+
+
+def spectral_norm(matrix: Any) -> float:
+    from scipy.sparse.linalg import svds
+
+    if min(matrix.shape) < 2 or not matrix.count_nonzero():
+        return float(np.linalg.norm(matrix.data))
+    return float(svds(matrix, 1, v0=np.random.default_rng(0).normal(size=min(matrix.shape)), tol=1e-6)[1][0])
+
+
+def optional(name: str, value: Any) -> float | None:
+    """A constant that the method can work out if the user leaves it out."""
+    return None if value is None else number(name, value, at_least=0, at_most=LARGEST)
+
+
+@routine
+def descend(domain: Domain, point: Floats, rate: float, slope: Floats) -> None:
+    """One step of projected gradient descent."""
+    for j in range(len(point)):
+        point[j] -= rate * slope[j]
+    project(domain, point)

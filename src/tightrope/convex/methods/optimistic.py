@@ -1,0 +1,61 @@
+"""Algorithm 1 of Zhang, Guo and Liu, "On the Power of Optimism in Constrained Online Convex Optimization"."""
+
+import math
+
+import numpy as np
+
+from tightrope.basics.checks import number
+from tightrope.basics.state import Real, Reals, step
+from tightrope.convex.methods.base import Method, Round, descend, fixed_sides, optional, spectral_norm
+from tightrope.convex.rows import pull
+from tightrope.convex.vectors import LARGEST, copy, dot
+
+
+class OptimisticCOCO(Method):
+    """Optimistic-COCO as published, with the parameters of its Theorem 1.
+
+    `F` bounds the norm of a loss's gradient and its smoothness, `G` does the same for the constraints, and `R` bounds
+    the norm of their values. `G` and `R` are worked out for fixed linear constraints. The paper leaves `M` undefined,
+    so it is `G` unless given. With all four right, regret is O(sqrt(V_t)) and violation O(1).
+    """
+
+    F: Real
+    G: Real
+    R: Real
+    M: Real
+    phi: Real
+    stiffness: Real  # 1 / 2η
+    queues: Reals
+    slope: Reals  # of this round's Lagrangian
+    previous: Reals  # and of the last one's
+
+    by_coordinate = ("slope", "previous")
+    by_side = ("queues",)
+
+    def __init__(self, F: float = 1.0, G: float | None = None, R: float | None = None, M: float | None = None) -> None:
+        self.F = number("F", F, above=0, at_most=LARGEST)
+        self.given = optional("G", G), optional("R", R), optional("M", M)
+
+    def prepare(self, round: Round) -> None:
+        super().prepare(round)
+        G, R, M = self.given
+        self.G = spectral_norm(fixed_sides(round, self, "G")[0]) if G is None else G
+        self.R = float(np.linalg.norm(fixed_sides(round, self, "R")[2])) if R is None else R
+        # Without a constraint G would be zero, and the step would never shrink as the theorem needs.
+        self.M = (self.G or 1.0) if M is None else M
+        self.phi = max(self.phi, 2 * self.F + self.R)
+
+    @step
+    def move(self, round: Round) -> None:
+        queues, slope, previous = self.queues, self.slope, self.previous
+        for side in range(len(queues)):
+            queues[side] = max(queues[side] + round.excess[side], 0.0)
+            round.prices[side] = self.phi * queues[side]  # L_t uses φ_{t−1}
+        copy(round.gradient, slope)
+        pull(round.rows, round.prices, slope)
+        backlog = math.sqrt(dot(queues, queues))
+        self.phi = max(self.phi, math.sqrt(round.variation) + backlog + 2 * self.F + self.R)
+        self.stiffness = max(self.stiffness, 4 * (self.G * self.phi * backlog + self.M**2 * self.phi + self.F))
+        for j in range(len(slope)):
+            previous[j], slope[j] = slope[j], 2 * slope[j] - previous[j]
+        descend(round.domain, round.point, 1 / (2 * self.stiffness), slope)

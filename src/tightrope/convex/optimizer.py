@@ -1,0 +1,226 @@
+"""The `Optimizer`: it joins a domain, constraints and a method, and guards them against bad input."""
+
+import copy
+import os
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tightrope.basics import saving
+from tightrope.basics.compiling import direct
+from tightrope.basics.state import State
+from tightrope.convex.constraints import Tangent, is_linear, listed, tangent
+from tightrope.convex.domains import Domain
+from tightrope.convex.methods.auto import AutoCOCO
+from tightrope.convex.methods.base import Method, Round
+from tightrope.convex.rows import Rows
+from tightrope.convex.starting import approach
+from tightrope.convex.status import Status, summarize
+from tightrope.convex.tally import Tally, play
+from tightrope.convex.vectors import Floats, finite, floats
+
+Gradient = ArrayLike | Callable[[Floats], ArrayLike]
+
+
+class Optimizer(saving.Saved):
+    """Chooses a point of `domain` in each round, to minimise a stream of convex losses.
+
+    `constraints` are SciPy's `LinearConstraint` and `NonlinearConstraint`, and hold on average over the rounds.
+    `start` is the first decision: by default the domain's center, moved towards meeting the constraints.
+    `method` is `AutoCOCO()` unless given. It is safe to share an optimizer between threads.
+    """
+
+    _is_plain: bool  # every constraint is fixed and linear
+
+    def __init__(
+        self, domain: Domain, constraints: Any = (), *, start: ArrayLike | None = None, method: Method | None = None
+    ) -> None:
+        method = AutoCOCO() if method is None else method
+        if not isinstance(domain, Domain):
+            raise TypeError(f"the domain must be a Box, Ball, Simplex or Product, not a {type(domain).__name__}")
+        if not isinstance(method, Method):
+            raise TypeError(f"the method must be one such as tr.AutoCOCO(), not {method!r}")
+        given = listed(constraints)
+        self._fixed = len(given)
+        self._curved = [number for number, constraint in enumerate(given) if not is_linear(constraint)]
+        self._functions = [copy.copy(given[number]) for number in self._curved]
+
+        round, self._tally = Round(), Tally()
+        round.domain, round.rows = copy.deepcopy(domain), Rows()
+        round.point = domain.center.copy() if start is None else _inside(domain, start)
+        round.gradient, self._tally.incoming, self._tally.expected = (np.zeros(domain.dimension) for _ in range(3))
+        self._tally.round = round
+        tangents = [tangent(self._name(number), each, domain, round.point) for number, each in enumerate(given)]
+        self._add(tangents, [not is_linear(constraint) for constraint in given])
+        self._write(dict(enumerate(tangents)))
+        if start is None and given:
+            approach(round, lambda: self._write(self._curves()))
+        self._tally.method = method.started(round)
+        self._connect()
+
+    def decide(self) -> Floats:
+        """This round's decision. It stays the same until `learn`."""
+        with self._lock:
+            return self._tally.round.point.copy()
+
+    def learn(self, gradient: Gradient, constraints: Any = None) -> None:
+        """End the round, given the loss's gradient at the decision, or a function from a point to the gradient.
+
+        `constraints` are those of this round alone. Each place in the list stands for one constraint over time, so
+        it keeps its number of rows. If anything raises, the optimizer is left as it was.
+        """
+        with self._lock:
+            if constraints is None and self._is_plain and not callable(gradient):
+                self._take(gradient)
+                return
+            tally = self._tally
+            values = gradient(self.decide()) if callable(gradient) else gradient
+            revealed = self._revealed(constraints)
+            tangents = self._curves() | revealed
+            with self._undoing():
+                rows = tally.round.rows
+                if new := [each for number, each in revealed.items() if number >= len(rows.matrices)]:
+                    self._add(new, [True] * len(new))
+                    self._is_plain = False
+                if self._fixed + len(revealed) < len(rows.matrices):  # those that are left out do not apply this round
+                    rows.limits[2 * rows.matrices[self._fixed + len(revealed)].first :] = np.inf
+                self._write(tangents)
+                if new:
+                    tally.method.prepare(tally.round)
+                self._take(values)
+                if callable(gradient):
+                    ahead = gradient(self.decide())
+                    tally.expected[:] = finite("the gradient at the next decision", ahead, tally.expected.shape)
+
+    @property
+    def domain(self) -> Domain:
+        return self._tally.round.domain
+
+    @property
+    def constraints(self) -> list[Any]:
+        """Copies of the constructor's constraints, with sparse matrices where those were sparse."""
+        from scipy.optimize import LinearConstraint
+
+        rows, functions = self._tally.round.rows, dict(zip(self._curved, self._functions, strict=True))
+        result = []
+        for number, matrix in enumerate(rows.matrices[: self._fixed]):
+            if number in functions:
+                result.append(copy.copy(functions[number]))
+            else:
+                upper, lower = rows.limits.reshape(-1, 2)[matrix.first : matrix.first + matrix.height].T
+                entries = matrix.sparse(self.domain.dimension) if matrix.is_sparse else matrix.dense
+                result.append(LinearConstraint(entries.copy(), -lower, upper.copy()))
+        return result
+
+    def status(self) -> Status:
+        """The number of rounds, the gradient variation, and each row's violation, shadow price and state."""
+        with self._lock:
+            return summarize(
+                self._tally, [self._name(number) for number in range(len(self._tally.round.rows.matrices))]
+            )
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the whole state to a file, which `tr.load` opens."""
+        with self._lock:
+            saving.write(path, self)
+
+    def _take(self, gradient: Any) -> None:
+        incoming = self._tally.incoming
+        if type(gradient) is not np.ndarray or gradient.dtype is not incoming.dtype or gradient.shape != incoming.shape:
+            gradient = floats("the gradient", gradient, incoming.shape)
+        incoming[...] = gradient
+        if not self._play(self._tally):
+            finite("the gradient", incoming)
+
+    def _name(self, number: int) -> str:
+        return f"constraints[{number}]" if number < self._fixed else f"revealed[{number - self._fixed}]"
+
+    def _tangent(self, number: int, constraint: Any) -> Tangent:
+        round = self._tally.round
+        height = round.rows.matrices[number].height if number < len(round.rows.matrices) else None
+        return tangent(self._name(number), constraint, round.domain, round.point, height)
+
+    def _curves(self) -> dict[int, Tangent]:
+        return {number: self._tangent(number, each) for number, each in zip(self._curved, self._functions, strict=True)}
+
+    def _revealed(self, constraints: Any) -> dict[int, Tangent]:
+        return {number: self._tangent(number, each) for number, each in enumerate(listed(constraints), self._fixed)}
+
+    def _add(self, tangents: list[Tangent], varies: list[bool]) -> None:
+        self._tally.round.rows.extend([len(each.lower) for each in tangents], varies)
+        self._tally.make_room()
+
+    def _write(self, tangents: dict[int, Tangent]) -> None:
+        for number, each in tangents.items():
+            self._tally.round.rows.write(number, *each)
+
+    @contextmanager
+    def _undoing(self) -> Iterator[None]:
+        """Put everything that a round changes back as it was, if the block raises."""
+        tally, rows = self._tally, self._tally.round.rows
+        changing = [rows.matrices[number] for number in self._curved] + rows.matrices[self._fixed :]
+        kept = [_Checkpoint(part, True) for part in (tally, tally.round, tally.method, rows)]
+        kept += [_Checkpoint(matrix, False) for matrix in changing]  # their arrays are replaced, never written to
+        try:
+            yield
+        except BaseException:
+            for checkpoint in kept:
+                checkpoint.restore()
+            raise
+
+    def _connect(self) -> None:
+        self._lock = threading.RLock()
+        self._play = direct(play, self._tally)
+        self._is_plain = not self._tally.round.rows.any_varies
+
+    def _reattach(self, constraints: Any = (), **others: Any) -> None:
+        """Take back the nonlinear constraints, which a file cannot hold."""
+        if others:
+            raise TypeError(f"an optimizer is loaded with constraints= only, not with {', '.join(others)}=")
+        self._functions = [copy.copy(each) for each in listed(constraints) if not is_linear(each)]
+        if len(self._functions) != len(self._curved):
+            raise ValueError(
+                f"the optimizer was saved with {len(self._curved)} nonlinear constraints, and {len(self._functions)} "
+                "were given; a file holds no functions, so pass the same ones to tr.load(path, constraints=[...])"
+            )
+        self._curves()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("_fixed", "_curved", "_tally")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._connect()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Unlike a file, a pickle keeps the functions. The state is copied here, while no other thread can learn."""
+        with self._lock:
+            state = copy.deepcopy(self.__getstate__())
+        return object.__new__, (type(self),), state | {"_functions": self._functions}
+
+
+class _Checkpoint:
+    def __init__(self, state: State, with_contents: bool) -> None:
+        self.state, self.attributes = state, dict(vars(state))
+        arrays = [value for value in self.attributes.values() if type(value) is np.ndarray]
+        self.contents = [(array, array.copy()) for array in (arrays if with_contents else [state._table])]
+
+    def restore(self) -> None:
+        vars(self.state).update(self.attributes)
+        for array, content in self.contents:
+            array[...] = content
+
+
+def _inside(domain: Domain, start: ArrayLike) -> Floats:
+    point = finite("start", start, domain.low.shape)
+    nearest = domain.project(point)
+    if (outside := np.abs(point - nearest) > 1e-6 * (domain.high - domain.low + np.abs(point))).any():
+        j = outside.argmax()
+        raise ValueError(
+            f"start is outside the domain: position {j} is {point[j]:g}, and {nearest[j]:g} at the nearest point"
+        )
+    return nearest

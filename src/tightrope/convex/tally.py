@@ -1,0 +1,60 @@
+"""Plays a round: measures the constraints, keeps the sums that `status` reports, and has the method move."""
+
+import numpy as np
+
+from tightrope.basics.compiling import kernel, routine
+from tightrope.basics.state import Reals, State
+from tightrope.convex.methods.base import Method, Round, padded
+from tightrope.convex.rows import is_present, measure
+from tightrope.convex.vectors import LARGEST, Floats, copy, recency, squared_distance
+
+
+class Tally(State):
+    round: Round
+    method: Method
+    incoming: Reals  # the gradient, before it is checked
+    expected: Reals  # the last loss's gradient: at the current point if it was a function, else at its own
+    # For each side, over the rounds in which it was present:
+    counts: Reals
+    violations: Reals
+    peaks: Reals
+    limits: Reals  # their sum
+    prices: Reals  # a mean that favours recent rounds
+
+    def make_room(self) -> None:
+        """Lengthen the arrays after rows were added."""
+        sides = len(self.round.rows.limits)
+        for name in "counts", "violations", "peaks", "limits", "prices":
+            setattr(self, name, padded(getattr(self, name), sides))
+        self.round.excess, self.round.prices = np.zeros(sides), padded(self.round.prices, sides)
+
+
+@routine
+def advance(tally: Tally, gradient: Floats) -> None:
+    round, rows = tally.round, tally.round.rows
+    if round.count:
+        round.variation += squared_distance(gradient, tally.expected)
+    round.count += 1
+    copy(gradient, round.gradient)
+    copy(gradient, tally.expected)
+    measure(rows, round.point, round.excess)
+    tally.method.move(round)
+    for side in range(len(round.excess)):
+        if is_present(rows, side):
+            tally.counts[side] += 1
+            tally.violations[side] += round.excess[side]
+            tally.peaks[side] = max(tally.peaks[side], tally.violations[side])
+            tally.limits[side] += rows.limits[side]
+            price = 0.0 if round.has_no_unit else round.prices[side]
+            tally.prices[side] += (price - tally.prices[side]) * recency(tally.counts[side])
+
+
+@kernel
+def play(tally: Tally) -> bool:
+    """Learn from `tally.incoming`, or return False if it is out of range."""
+    gradient, fits = tally.incoming, True
+    for j in range(len(gradient)):
+        fits &= abs(gradient[j]) <= LARGEST
+    if fits:
+        advance(tally, gradient)
+    return fits
