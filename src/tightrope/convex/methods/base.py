@@ -30,7 +30,6 @@ class Round(Message):
 class Method(State):
     """Settings, and in an optimizer's own copy the state as well."""
 
-    _size = 1
     by_coordinate: tuple[str, ...] = ()  # arrays that start as zeros, with an entry for each coordinate
     by_row: tuple[str, ...] = ()
     by_side: tuple[str, ...] = ()
