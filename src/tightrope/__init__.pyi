@@ -12,6 +12,8 @@ from .bandit.models.kernel import Kernel as Kernel
 from .bandit.models.linear import Linear as Linear
 from .bandit.models.logistic import Logistic as Logistic
 from .bandit.models.mean import Mean as Mean
+from .bandit.models.regressor import Regressor as Regressor
+from .bandit.models.trees import Trees as Trees
 from .bandit.policies.auto import AutoOptimistic3 as AutoOptimistic3
 from .bandit.policies.base import Policy as Policy
 from .bandit.status import Status as Status

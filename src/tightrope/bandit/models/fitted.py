@@ -1,0 +1,174 @@
+"""What `Trees` and `Regressor` share: a fit for each arm, redone from its latest rows as they grow."""
+
+import math
+from typing import ClassVar
+
+import numpy as np
+
+from tightrope.bandit.ledger.tallies import spread
+from tightrope.bandit.messages import Lesson, Round, grown
+from tightrope.bandit.models.base import Layout, Model
+from tightrope.bandit.models.basis import Basis, expand
+from tightrope.bandit.models.choosing import is_stale, linear_basis
+from tightrope.bandit.models.history import History, remember
+from tightrope.bandit.models.lanes import aligned, padded
+from tightrope.basics.compiling import inlined
+from tightrope.basics.state import Int, Ints, Real, Reals, Reals2, Singles, python_step, step
+
+FEWEST = 12  # an arm with fewer rows is predicted by their mean
+_GROWTH = 0.3  # an arm is refitted when this fraction of its rows is new, or too old
+_ROWS, _CELLS = 8192, 2**23  # kept for one arm; numbers kept for all of them
+_DIMENSIONS = 12  # a fit is taken to have at most this many free parameters, for its width
+
+
+class Fitted(Model):
+    """Arrays are by arm. A subclass writes `fit`, `fitted` and `estimate`.
+
+    A width is the arm's error on rows that it had not yet seen, times the root of a diagonal leverage, which grows
+    away from the contexts in which the arm was tried.
+    """
+
+    products: ClassVar[bool] = True  # the design has products of context and action features
+
+    basis: Basis
+    history: History
+    phi: Singles
+    next_review: Int
+    due: Ints  # new rows until the next fit
+
+    level: Reals  # the mean outcome, NaN if there is none
+    count: Reals
+    errors: Reals2  # out-of-sample errors: their faded number and sum of squares
+    centre: Reals2
+    precision: Reals2
+    overall_mean: Real
+    overall_spread: Real
+
+    layout: tuple[int, np.ndarray, np.ndarray, float]
+    rows: list[np.ndarray]  # each arm's rows at its last fit: time, value, then the features
+    taken: np.ndarray  # the history's length at that fit
+    chosen: int  # and when the basis was chosen
+    reviewed: int
+
+    def fit(self, arm: int, design: np.ndarray, values: np.ndarray) -> None:
+        """Replace an arm's fit. Given no rows, drop it."""
+        raise NotImplementedError
+
+    def fitted(self, arm: int, design: np.ndarray) -> np.ndarray:
+        """An arm's predictions."""
+        raise NotImplementedError
+
+    def resize(self, layout: Layout) -> None:
+        arms, columns = layout.arms, len(layout.labels)
+        if not len(self.due):
+            self.basis, self.history, self.phi = Basis(), History(1), aligned(padded(1))
+            self.rows, self.taken, self.chosen, self.reviewed = [], np.zeros(0, int), 0, 0
+            self.next_review, self.overall_spread = FEWEST, 1.0
+        self.layout = arms, layout.labels, layout.of_action & self.products, layout.memory
+        self.history.make_room(self.next_review, columns)
+        self.rows = (self.rows + [np.zeros((0, 2))] * arms)[:arms]
+        self.rows = [grown(rows, len(rows), 2 + columns, fill=np.nan) for rows in self.rows]
+        self.due, self.taken = grown(self.due, arms, fill=1), grown(self.taken, arms)
+        self.level, self.count = grown(self.level, arms, fill=np.nan), grown(self.count, arms)
+        self.errors = grown(self.errors, arms, 2)
+        self.centre, self.precision = (grown(a, arms, len(self.basis.kinds)) for a in (self.centre, self.precision))
+
+    @step
+    def absorb(self, lesson: Lesson) -> None:
+        if remember(self.history, lesson, self.outcomes):
+            self.due[lesson.arm] -= 1
+            if self.due[lesson.arm] <= 0 or self.history.rows >= self.next_review:
+                self.refit(lesson)
+
+    @python_step
+    def refit(self, lesson: Lesson) -> None:
+        history, basis = self.history, self.basis
+        values = history.y[: history.rows, 0]
+        self.overall_mean, self.overall_spread = values.mean(), spread(values.var(), values.mean())
+        arms = [lesson.arm]
+        if history.rows >= self.next_review:
+            basis, arms = self._review()
+        for arm in arms:
+            self._take_rows(arm)
+        if basis is not self.basis:
+            self.basis, self.phi = basis, aligned(padded(len(basis.kinds)))
+            self.centre, self.precision = np.zeros((2, len(self.rows), len(basis.kinds)))
+        for arm in arms:
+            self._summarise(arm)
+            self.fit(arm, *self.training(arm))
+
+    def training(self, arm: int) -> tuple[np.ndarray, np.ndarray]:
+        """The design and values of an arm's fit; no rows if they would teach no more than their mean does."""
+        rows = self.rows[arm]
+        if len(rows) < FEWEST or len(self.basis.kinds) == 1 or not np.ptp(rows[:, 1]):
+            rows = rows[:0]
+        return self.basis.matrix(rows[:, 2:]), rows[:, 1]
+
+    def _review(self) -> tuple[Basis, list[int]]:
+        """Choose the basis anew if it is time, and find the arms that need a fit."""
+        history, layout, basis = self.history, Layout(*self.layout), self.basis
+        doubled = 2 * self.chosen <= history.rows <= history.capacity
+        if doubled or is_stale(basis, history.since(self.reviewed).x, layout):
+            basis, self.chosen = linear_basis(history.since(0), layout, 1024), history.rows
+        self.reviewed = history.rows
+        self.next_review = history.rows + int(min(history.rows, history.capacity / 4, max(layout.memory / 4, FEWEST)))
+        history.make_room(self.next_review, len(layout.labels))
+        return basis, [
+            arm
+            for arm, rows in enumerate(self.rows)
+            if basis is not self.basis
+            or self.due[arm] <= 0
+            or history.rows - self.taken[arm] > history.capacity / 2  # before the history drops its new rows
+            or (rows[:, 0] <= history.clock - layout.memory).sum() > _GROWTH * len(rows)
+        ]
+
+    def _take_rows(self, arm: int) -> None:
+        """Score the present fit on the arm's new rows, then add them to its own and drop the oldest."""
+        sample, rows = self.history.since(self.taken[arm]), self.rows[arm]
+        new = np.column_stack([part[sample.arm == arm] for part in (sample.time, sample.y, sample.x)])
+        if len(new) and len(rows):
+            errors = new[:, 1] - self.fitted(arm, self.basis.matrix(new[:, 2:]))
+            self.errors[arm] *= math.exp(-2 * len(new) / max(len(rows), FEWEST))
+            self.errors[arm] += len(new), errors @ errors
+        most = min(_ROWS, max(_CELLS // (len(self.rows) * rows.shape[1]), 64))
+        rows = np.concatenate([rows, new])[-most:]
+        self.rows[arm] = rows = rows[rows[:, 0] > self.history.clock - self.layout[-1]]
+        self.taken[arm], self.due[arm] = self.history.rows, max(_GROWTH * len(rows), 1)
+
+    def _summarise(self, arm: int) -> None:
+        rows = self.rows[arm]
+        self.count[arm], self.level[arm] = len(rows), rows[:, 1].mean() if len(rows) else math.nan
+        if len(rows):
+            design = self.basis.matrix(rows[:, 2:]).astype(float)
+            self.centre[arm] = design.mean(0)
+            self.precision[arm] = min(_DIMENSIONS / design.shape[1], 1) / (len(rows) * design.var(0) + 4)
+
+
+@inlined
+def noise(model: Fitted, arm: int) -> float:
+    """An arm's error variance. Until it has errors of its own, the outcome's overall variance stands in."""
+    stand_in = model.overall_spread**2 / max(model.count[arm] / FEWEST, 1.0)
+    return float((model.errors[arm, 1] + stand_in) / (model.errors[arm, 0] + 0.5))
+
+
+@inlined
+def outline(model: Fitted, round: Round, action: int) -> int:
+    """Set an action's width, and its mean as if there were no fit. Returns its arm. `phi` must hold its design."""
+    arm, outcome = 0 if round.shared else action, model.outcomes[0]
+    if model.count[arm] == 0:
+        round.mean[outcome, action], round.width[outcome, action] = model.overall_mean, 10 * model.overall_spread
+        return arm
+    leverage, phi, centre, precision = 1 / model.count[arm], model.phi, model.centre[arm], model.precision[arm]
+    for j in range(len(centre)):
+        leverage += (phi[j] - centre[j]) ** 2 * precision[j]
+    round.mean[outcome, action] = model.level[arm]
+    round.width[outcome, action] = math.sqrt(noise(model, arm) * leverage)
+    return arm
+
+
+@inlined
+def look_at(model: Fitted, round: Round, action: int) -> bool:
+    """Bring `phi` to an action's design, when going through all the actions in order. Returns if it is allowed."""
+    if round.allowed[action] if round.shared else action == 0:
+        expand(model.basis, round.x[action], model.phi)
+    return bool(round.allowed[action])
