@@ -154,6 +154,9 @@ def _frame(axes: "Axes", chart: Chart) -> None:
         else:
             axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 2.5, 5, 10]))
         axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value + 0.0:,.9g}"))
+    if not chart.xlabel and all(line.reference or np.size(line.x) == 1 for line in chart.lines):
+        axes.set_xticks([])  # the points are only being set side by side
+        axes.margins(x=0.1)
     if chart.stacked:
         axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:.0%}"))
     if chart.ylim:

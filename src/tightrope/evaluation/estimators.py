@@ -84,7 +84,7 @@ def level(limit: Limit, scores: dict[Quantity, Scores]) -> Estimate:
         values = np.array([ratio(Estimate(*v), whole, c) for v, c in zip(values.T, correlations, strict=True)]).T
     mean, low, high = values
     if limit.kind == "parity":  # the ends that are nearest to and furthest from the overall mean
-        low, high = np.clip(1, low, high), np.r_[low, high]
+        low, high = np.clip(1, low, high), np.where(1 - low > high - 1, low, high)
     return Estimate(*(float(limit.worst(end)) for end in (mean, low, high)))
 
 

@@ -41,6 +41,11 @@ class Limit:
         return np.bincount(self.groups)
 
     @property
+    def label(self) -> str:
+        """A share is named after its action by default, which alone would not read as a limit."""
+        return f"{self.name} share" if self.kind == "share" and "share" not in self.name else self.name
+
+    @property
     def bounds(self) -> tuple[float, float]:
         """Where the level must lie."""
         return self.low, self.high
@@ -50,6 +55,9 @@ class Limit:
         if math.isfinite(low) and math.isfinite(high):
             return f"{low:,.6g} to {high:,.6g}"
         return f"≤ {high:,.6g}" if math.isfinite(high) else f"≥ {low:,.6g}"
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"name": self.name, "kind": self.kind, "at_least": self.bounds[0], "at_most": self.bounds[1]}
 
     def scales(self, sizes: Ints) -> Floats:
         """What multiplies the sum of each group."""
@@ -87,11 +95,11 @@ class Limit:
         excess = self.excess(level)
         bound = abs(self.bounds[excess > 0])
         if not math.isfinite(excess):
-            return f"{self.name} unbounded"
+            return f"{self.label} unbounded"
         if bound and excess > bound:
-            return f"{self.name} at {1 + excess / bound:,.1f} times its limit"
+            return f"{self.label} at {1 + excess / bound:,.1f} times its limit"
         amount = f"{float(f'{100 * abs(excess) / bound:.2g}'):g}%" if bound else text(abs(excess))
-        return f"{self.name} {'over' if excess > 0 else 'under'} by {amount}"
+        return f"{self.label} {'over' if excess > 0 else 'under'} by {amount}"
 
     def rows(self) -> tuple[Any, Floats, Floats]:
         """The limit as: own @ (each group's sum of `of`) + shared · (sum of `per`) ≤ room."""
@@ -122,6 +130,7 @@ class ParityLimit(Limit):
 
     tolerance: float = 0.0
     sign: float = 1.0  # of the overall mean
+    exempt: bool = False  # group 0 holds the rounds of no known group, which count only in the overall mean
 
     @property
     def bounds(self) -> tuple[float, float]:
@@ -131,8 +140,9 @@ class ParityLimit(Limit):
         return np.asarray(sizes.sum(-1, keepdims=True) / sizes)
 
     def worst(self, values: Floats) -> Floats:
-        return np.asarray(np.fmax.reduce(abs(values - 1), axis=-1, initial=0.0))
+        return np.asarray(np.fmax.reduce(abs(values[..., int(self.exempt) :] - 1), axis=-1, initial=0.0))
 
     def rows(self) -> tuple[Any, Floats, Floats]:
         own, shared, room = super().rows()
-        return self.sign * own, self.sign * shared, room
+        signs = np.tile(np.r_[self.sign * (not self.exempt), np.full(len(self.sizes) - 1, self.sign)], 2)
+        return (sparse.diags_array(signs) @ own).tocsc(), signs * shared, room

@@ -48,14 +48,8 @@ def text(cell: object) -> str:
             return "–"
         case bool() | np.bool_():
             return "yes" if cell else "no"
-        case Estimate(mean, low, high):
-            if not high - low > 1e-9 * abs(mean):
-                return text(mean)
-            bounded = math.isfinite(high - low)
-            size = max(abs(mean), (high - low) / 2 if bounded else 0)
-            if not bounded or abs(high + low - 2 * mean) > 0.05 * (high - low):
-                return f"{_digits(mean, size)} ({_digits(low, size)} to {_digits(high, size)})"
-            return f"{_digits(mean, size)} ± {_digits((high - low) / 2, size)}"
+        case Estimate():
+            return _estimate(*map(float, cell))
         case Integral():
             return f"{int(cell):,}"
         case Real():
@@ -63,7 +57,19 @@ def text(cell: object) -> str:
     return str(cell)
 
 
+def _estimate(mean: float, low: float, high: float) -> str:
+    margin = (high - low) / 2
+    if not margin > 1e-6 * abs(mean):
+        return text(mean)
+    # Two digits of a wide margin, and at least one of a narrow one.
+    size = abs(mean) if math.isinf(margin) else min(max(abs(mean), 100 * margin), 1000 * margin)
+    if math.isinf(margin) or abs(high + low - 2 * mean) > 0.1 * margin:
+        return f"{_digits(mean, size)} ({_digits(low, size)} to {_digits(high, size)})"
+    return f"{_digits(mean, size)} ± {_digits(margin, size)}"
+
+
 def _digits(value: float, size: float) -> str:
+    """With the decimals that give `size` four significant digits."""
     if not math.isfinite(value):
         return "–" if math.isnan(value) else f"{value}".replace("inf", "∞")
     if not 1e-6 <= size < 1e15:

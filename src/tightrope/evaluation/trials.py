@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from typing import Any, TypeVar
 
@@ -27,18 +28,24 @@ def run(
     jobs: int | None = None,
     cluster: Any = None,
     progress: Callable[[int], object] | None = None,
+    threads: bool = False,
 ) -> list[R]:
     """Return `[function(*each) for each in arguments]`, calling `progress(1)` as each one ends.
 
     `jobs` is the number of processes. By default every core is used, once the work has proved long enough to pay for
     starting them. `cluster` is a Dask client or a scheduler's address. The results depend on neither.
+    Work that releases the interpreter's lock may ask for `threads`, which start at once and share its arguments.
     """
     if jobs is not None:
         jobs = whole("jobs", jobs)
         if cluster is not None:
             raise ValueError("give jobs or cluster, not both: a cluster uses all of its workers")
+    if cluster is not None:
+        coming = _on_dask(function, arguments, cluster)
+    else:
+        coming = (_on_threads if threads else _on_processes)(function, arguments, jobs)
     results = []
-    for result in _locally(function, arguments, jobs) if cluster is None else _on_dask(function, arguments, cluster):
+    for result in coming:
         results.append(result)
         if progress:
             progress(1)
@@ -55,7 +62,13 @@ def interval(values: ArrayLike, axis: int = 0) -> tuple[Floats, Floats, Floats]:
     return mean, mean - margin, mean + margin
 
 
-def _locally(function: Callable[..., R], arguments: Sequence[tuple[Any, ...]], jobs: int | None) -> Iterator[R]:
+def _on_threads(function: Callable[..., R], arguments: Sequence[tuple[Any, ...]], jobs: int | None) -> Iterator[R]:
+    # The limit is process-wide, so it is held once around them all.
+    with threadpool_limits(1), ThreadPoolExecutor(jobs or joblib.cpu_count()) as pool:
+        yield from pool.map(lambda each: function(*each), arguments)
+
+
+def _on_processes(function: Callable[..., R], arguments: Sequence[tuple[Any, ...]], jobs: int | None) -> Iterator[R]:
     done, quickest = 0, np.inf
     while done < len(arguments) and jobs in (None, 1):
         start = time.perf_counter()

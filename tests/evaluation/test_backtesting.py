@@ -1,0 +1,143 @@
+import json
+import pickle
+
+import numpy as np
+import polars as pl
+import pytest
+
+import tightrope as tr
+from tests.evaluation.tables import router, routing
+
+TABLE = routing()
+DAY = 86_400
+
+
+@pytest.fixture(scope="module")
+def result():
+    return tr.backtest(router(), TABLE, trials=3)
+
+
+def test_the_bandit_lands_between_the_best_mix_and_hindsight(result):
+    best_mix, ours, bound = (each.totals["quality"].mean for each in (result.best_mix, result.bandit, result.hindsight))
+    assert best_mix + 20 < ours < bound
+    assert result.kept
+    assert 1100 < result.totals["usd"] <= 1200
+
+
+def test_rivals_match_sums_over_the_table(result):
+    small, large = TABLE["quality:small"].to_numpy(), TABLE["quality:large"].to_numpy()
+    assert result.always["small"].totals["quality"].mean == pytest.approx(small.sum())
+    assert result.always["large"].verdict == "no: usd at 2.5 times its limit"
+    assert result.random.totals["quality"].mean == pytest.approx((small + large).sum() / 2)
+    assert result.mix == pytest.approx({"small": 0.75, "large": 0.25})
+    floor = tr.backtest(router(fallback="small"), TABLE, trials=1)  # with a fallback, no round may be skipped
+    assert floor.hindsight.totals["quality"].mean == pytest.approx(small.sum() + np.sort(large - small)[-150:].sum())
+
+
+def test_totals_match_a_loop_over_decide_and_learn():
+    bandit = router()
+    expected = tr.backtest(bandit, TABLE, trials=1, shuffle=False, seed=5).totals
+    bandit = bandit.fresh(seed=int(np.random.SeedSequence(5).generate_state(1)[0]))
+    for row in TABLE.iter_rows(named=True):
+        try:
+            decision = bandit.decide({"topic": row["topic"]})
+        except tr.BudgetExhausted:
+            continue
+        bandit.learn(decision, {name: row[f"{name}:{decision.action}"] for name in expected})
+    assert bandit.status().totals == pytest.approx(expected)
+
+
+def test_the_same_seed_gives_the_same_json_and_the_bandit_is_unchanged(result):
+    bandit, done = router(), []
+    before = pickle.dumps(bandit)
+    data = tr.backtest(bandit, TABLE, trials=3, progress=done.append).to_dict()
+    assert pickle.dumps(bandit) == before
+    assert json.dumps(data, allow_nan=False) == json.dumps(result.to_dict())
+    assert (data["rounds"], list(data["totals"]), done[-1]) == (600, ["quality", "usd"], 1)
+    assert done == sorted(done)
+    assert tr.backtest(bandit, TABLE, trials=3, seed=1).totals != result.totals
+
+
+def test_every_objective_is_shown_with_whether_the_limits_were_kept(result):
+    table = result.report().tables[0]
+    assert table.columns[-1] == "Limits kept"
+    assert [row[-1].partition(":")[0] for row in table.rows] == ["yes", "yes", "no", "no", "yes", "yes"]
+    assert "Random choice (breaks a limit)" in result._repr_html_()
+    assert "Hindsight optimum (a bound)" in repr(result)
+
+
+def test_every_kind_of_constraint_at_once():
+    table = TABLE.with_columns(group=pl.int_range(600) % 3)
+    bandit = router(
+        tr.Budget("usd", total=1500, name="budget"),
+        tr.Average("quality", at_least=0.55),
+        tr.Average("usd", per="quality", at_most=4, name="value"),
+        tr.Share("small", at_least=0.5),
+        tr.Parity("usd", by="group", tolerance=0.3, name="fair"),
+    )
+    result = tr.backtest(bandit, table, trials=1)
+    levels, totals, decided = result.bandit.levels, result.totals, 600 - result.bandit.refused.mean
+    assert levels["budget"].mean == totals["usd"]
+    assert levels["quality"].mean == pytest.approx(totals["quality"] / decided)
+    assert levels["value"].mean == pytest.approx(totals["usd"] / totals["quality"])
+    assert levels["small"].mean == pytest.approx((5 * decided - totals["usd"]) / 4 / decided)
+    assert result.hindsight.kept
+    assert len(result.plot().axes) == 12
+
+
+def test_a_daily_budget_follows_the_clock_of_the_table():
+    table = TABLE.with_columns(at=20_000 * DAY + pl.int_range(600) * DAY / 200)
+    bandit = router(tr.Budget("usd", total=400, period="day", max_cost=[1, 5]), horizon=None)
+    result = tr.backtest(bandit, table, trials=2, time="at")
+    assert not result.shuffled
+    assert result.kept
+    assert 1000 < result.totals["usd"] <= 1200
+    assert result.always["large"].levels["usd"].mean == 1000
+    assert "3 periods" in result.report().html()
+    with pytest.raises(ValueError, match="runs on the clock"):
+        tr.backtest(bandit, TABLE)
+    with pytest.raises(ValueError, match="cannot be shuffled"):
+        tr.backtest(bandit, table, time="at", shuffle=True)
+
+
+def test_outcomes_that_arrive_after_the_end_teach_nothing():
+    bandit = tr.Bandit(["small", "large"], maximize="quality", features=["topic"])
+    prompt, late = (tr.backtest(bandit, TABLE, trials=2, delay=delay).totals["quality"] for delay in (0, 600))
+    assert prompt > 460 > 420 > late
+
+
+def test_known_costs_make_the_budget_a_guarantee():
+    costs = np.random.default_rng(0).lognormal(0, 2, (2, 600))
+    table = TABLE.with_columns(pl.Series("usd:small", costs[0]), pl.Series("usd:large", costs[1]))
+    assert tr.backtest(router(tr.Budget("usd", total=300)), table, trials=3, known="usd").kept
+
+
+def test_refused_rounds_and_impossible_limits_are_reported():
+    starved = tr.backtest(router(tr.Budget("usd", total=100, max_cost=[1, 5])), TABLE, trials=1)
+    assert starved.bandit.refused.mean >= 500
+    assert "Refused" in starved.report().tables[0].columns
+    impossible = tr.backtest(router(tr.Average("usd", at_most=0.5)), TABLE, trials=1)
+    assert (impossible.kept, impossible.hindsight) == (False, None)
+    assert "Even in hindsight" in repr(impossible)
+
+
+def test_minimizing():
+    bandit = router(tr.Average("quality", at_least=0.7), maximize=None, minimize="usd")
+    result = tr.backtest(bandit, TABLE, trials=1)
+    assert result.hindsight.totals["usd"].mean < result.totals["usd"] < result.best_mix.totals["usd"].mean
+
+
+def test_one_row_and_many_actions():
+    result = tr.backtest(tr.Bandit(range(30)), {f"reward:{action}": [action] for action in range(30)}, trials=2)
+    assert result.hindsight.totals["reward"].mean == 29
+    assert result.report().tables[0].rows[1][0] == "Always 29"
+    assert "22 more" in result.report().html()
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [({"trials": 0}, "trials"), ({"delay": -1}, "delay"), ({"seed": -1}, "seed"), ({"known": ["used"]}, "'usd'")],
+)
+def test_bad_options_are_named(options, words):
+    with pytest.raises(ValueError, match=words):
+        tr.backtest(router(), TABLE, **options)

@@ -1,0 +1,55 @@
+import json
+
+import pytest
+
+import tightrope as tr
+from tests.evaluation.tables import router, routing
+
+TABLE = routing()
+
+
+def test_each_point_is_the_backtest_with_that_limit():
+    bandit = router()
+    result = tr.sweep(bandit, TABLE, "usd", [1800, 900], trials=2)
+    alone = tr.backtest(router(tr.Budget("usd", total=900, max_cost=[1, 5])), TABLE, trials=2)
+    assert list(result.backtests) == [900, 1800]
+    assert result.backtests[900].to_dict() == alone.to_dict()
+    assert result.backtests[1800].totals["quality"] > alone.totals["quality"] + 50
+    assert bandit.constraints[0].total == 1200
+    assert json.loads(json.dumps(result.to_dict(), allow_nan=False))["backtests"][0]["value"] == 900
+
+
+def test_by_default_the_values_span_the_single_actions():
+    result = tr.sweep(router(), TABLE, trials=1)
+    assert (min(result.backtests), max(result.backtests)) == (750, 3000)
+    assert [row[-1] for row in result.report().tables[1].rows] == ["at every value", "from 3,000"]
+    assert "Always large" in result._repr_html_()
+
+
+@pytest.mark.parametrize(
+    ("constraint", "bound"),
+    [
+        (tr.Average("usd", at_least=2, at_most=3), "at_most"),
+        (tr.Share("small", at_least=0.5), None),
+        (tr.Parity("usd", by="topic"), None),
+    ],
+)
+def test_a_looser_limit_never_lowers_the_bound(constraint, bound):
+    result = tr.sweep(router(constraint), TABLE, bound=bound, trials=1)
+    best = [round(each.hindsight.totals["quality"].mean, 3) for each in result.backtests.values()]
+    assert best == sorted(best, reverse=result.bound == "at_least")
+    assert len(set(best)) > 2
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [(("used", [1]), "did you mean 'usd'"), (("usd", []), "at least one"), (("usd", [-1]), "total")],
+)
+def test_bad_arguments_are_named(arguments, words):
+    with pytest.raises(ValueError, match=words):
+        tr.sweep(router(), TABLE, *arguments)
+
+
+def test_two_bounds_need_a_choice():
+    with pytest.raises(ValueError, match="two bounds"):
+        tr.sweep(router(tr.Average("usd", at_least=2, at_most=3)), TABLE)
