@@ -7,12 +7,16 @@ from collections.abc import Sequence
 import typer
 
 from tightrope.basics.errors import BudgetExhausted, MissingExtra
+from tightrope.cli.assess import backtest, evaluate, sweep
 from tightrope.cli.init import init
 from tightrope.cli.output import say
 
 # Rich's help pages would double the time to start.
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 app.command()(init)
+app.command()(backtest)
+app.command()(sweep)
+app.command()(evaluate)
 
 
 @app.callback()
