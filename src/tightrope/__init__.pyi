@@ -16,6 +16,8 @@ from .bandit.models.regressor import Regressor as Regressor
 from .bandit.models.trees import Trees as Trees
 from .bandit.policies.auto import AutoOptimistic3 as AutoOptimistic3
 from .bandit.policies.base import Policy as Policy
+from .bandit.policies.best_of_both import BestOfBoth as BestOfBoth
+from .bandit.policies.optimistic3 import Optimistic3 as Optimistic3
 from .bandit.status import Status as Status
 from .basics.errors import BudgetExhausted as BudgetExhausted
 from .basics.errors import UnknownDecision as UnknownDecision
