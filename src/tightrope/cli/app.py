@@ -10,6 +10,7 @@ from tightrope.basics.errors import BudgetExhausted, MissingExtra
 from tightrope.cli.assess import backtest, evaluate, sweep
 from tightrope.cli.init import init
 from tightrope.cli.output import say
+from tightrope.cli.serve import export, lookup, serve
 
 # Rich's help pages would double the time to start.
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
@@ -17,6 +18,9 @@ app.command()(init)
 app.command()(backtest)
 app.command()(sweep)
 app.command()(evaluate)
+app.command()(serve)
+app.command()(export)
+app.command()(lookup)
 
 
 @app.callback()

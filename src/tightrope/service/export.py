@@ -1,0 +1,133 @@
+"""Reads a state folder, whether or not its server is running: one decision, or all of them as a log."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from itertools import islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import polars as pl
+from pydantic_core import to_json
+
+from tightrope.basics.checks import unknown
+from tightrope.files.specs import Spec
+from tightrope.files.tables import open_table
+from tightrope.service.events import find, is_cancelled, summary
+from tightrope.service.store import Store, stored_names
+
+_OWN = ("id", "time", "action", "probability", "is_fallback")
+_FORMULA = r"^('*[=+\-@\t\r])"  # a spreadsheet would run it; the readers of tables drop the apostrophe put before it
+_CHUNK = 50_000
+
+
+def lookup(state: Path, name: str | None, id: str) -> dict[str, Any]:
+    with closing(_open(state, name)) as store:
+        return summary(find(store, id))
+
+
+def write_log(state: Path, name: str | None, path: Path) -> int:
+    """Write a row for each decision that was not cancelled, and return how many there are."""
+    suffix = path.suffix.lower()
+    if suffix not in (".parquet", ".jsonl", ".csv"):
+        raise ValueError(f"{path}: the name must end in .parquet, .jsonl or .csv")
+    if not path.resolve().parent.is_dir():
+        raise ValueError(f"cannot write {path}: the folder {path.parent} does not exist")
+    with closing(_open(state, name)) as store:
+        spec = Spec.from_toml(store.spec() or "")
+        log = _frame(_rows(store, spec))
+    if log.is_empty():
+        raise ValueError(f"{store.folder.name} has no decisions to export")
+    with TemporaryDirectory(dir=path.resolve().parent) as folder:  # an earlier export is replaced only by a whole one
+        draft = Path(folder, path.name)
+        if suffix == ".parquet":
+            log.write_parquet(draft)
+        else:
+            _write_csv(log, draft) if suffix == ".csv" else log.write_ndjson(draft)
+            _check_labels(log, draft, spec)
+        draft.replace(path.resolve())
+    return len(log)
+
+
+def _open(state: Path, name: str | None) -> Store:
+    names = stored_names(state)
+    if not names:
+        raise ValueError(f"{state} is not the state folder of a server")
+    if name is None and len(names) > 1:
+        raise ValueError(f"{state} holds {', '.join(names)}: choose one with --bandit")
+    if name is not None and name not in names:
+        raise unknown("bandit", name, names)
+    return Store(state / (name or names[0]), read_only=True)
+
+
+def _groups(spec: Spec) -> list[str]:
+    return [constraint.by for constraint in spec.constraints if hasattr(constraint, "by")]
+
+
+def _rows(store: Store, spec: Spec) -> Iterator[dict[str, Any]]:
+    listed, outcomes = {*(spec.features or ()), *_groups(spec)}, spec.outcomes
+    # A feature that the spec lists keeps its name, which is how `evaluate` finds it.
+    own = {key: f"decision.{key}" if key in listed and key not in ("action", "probability") else key for key in _OWN}
+    taken = {*own.values(), *outcomes}
+    for story in store.stories():
+        if is_cancelled(story):
+            continue
+        record = summary(story)
+        row = {title: record[key] for key, title in own.items()}
+        context = record["context"] or {}
+        for key, value in context.items() if isinstance(context, dict) else [("context", context)]:
+            row[f"context.{key}" if key in taken else key] = value
+        yield row | {name: record["outcomes"].get(name) for name in outcomes}
+
+
+def _frame(rows: Iterator[dict[str, Any]]) -> pl.DataFrame:
+    """Rows become columns a chunk at a time, since Python's objects take ten times the memory."""
+    chunks = []
+    while chunk := list(islice(rows, _CHUNK)):
+        titles = dict.fromkeys(title for row in chunk for title in row)
+        chunks.append(pl.DataFrame([_column(title, [row.get(title) for row in chunk]) for title in titles]))
+    # Polars reconciles any two types but an array and a single value.
+    kinds = {(c.name, c.dtype.is_nested()) for chunk in chunks for c in chunk if c.dtype != pl.Null}
+    for title in {title for title, nested in kinds if (title, not nested) in kinds}:
+        chunks = [c.with_columns(_as_text(title, c[title].to_list())) if title in c else c for c in chunks]
+    return pl.concat(chunks, how="diagonal_relaxed") if chunks else pl.DataFrame()
+
+
+def _column(title: str, values: list[Any]) -> pl.Series:
+    kinds = set(map(type, values)) - {type(None)}
+    if kinds == {list}:
+        return pl.Series(title, values, pl.List(pl.Float64))
+    if len(kinds) <= 1:
+        return pl.Series(title, values)
+    if kinds <= {bool, int, float}:
+        return pl.Series(title, [value if value is None else float(value) for value in values])
+    return _as_text(title, values)
+
+
+def _as_text(title: str, values: list[Any]) -> pl.Series:
+    return pl.Series(title, [v if isinstance(v, str | None) else to_json(v).decode() for v in values], pl.String)
+
+
+def _write_csv(log: pl.DataFrame, path: Path) -> None:
+    for column in log:
+        if column.dtype.is_nested():
+            raise ValueError(f"{column.name!r} holds arrays, which CSV cannot; export to .parquet or .jsonl")
+    titles = pl.Series(log.columns).str.replace(_FORMULA, "'${1}")
+    columns = [each.str.replace(_FORMULA, "'${1}") if each.dtype == pl.String else each for each in log]
+    guarded = pl.DataFrame([column.alias(title) for column, title in zip(columns, titles, strict=True)])
+    guarded.write_csv(path, quote_style="non_numeric", include_bom=True)  # without the mark, Excel garbles UTF-8
+
+
+def _check_labels(log: pl.DataFrame, path: Path, spec: Spec) -> None:
+    """The readers of text trim it and look for numbers in it, so make sure that no feature would come back changed."""
+    labels = [*map(str, spec.categorical), *_groups(spec)]
+    seen = [*labels, *(set(log.columns) - set(_OWN) if spec.features is None else spec.features)]
+    texts = [column for column in log if column.dtype == pl.String and column.name in seen]
+    table = open_table(path, verbatim=labels)
+    for column in texts:
+        again = table.labels(column.name) if column.name in labels else table.typed(column.name, strict=False)
+        if not again.cast(pl.String).equals(column) or (again.dtype != pl.String and column.name not in labels):
+            raise ValueError(
+                f"the text in {column.name!r} would be read back from {path.suffix} as numbers or with changes; "
+                "export to .parquet"
+            )

@@ -1,0 +1,174 @@
+"""The bodies of requests and replies, and their limits. A request's keys are the arguments of the call in Python."""
+
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, NotRequired
+
+from pydantic import AfterValidator, ConfigDict, Field, GetPydanticSchema, with_config
+from typing_extensions import TypedDict
+
+MAX_BODY = 4 * 2**20
+MAX_BATCH = 1_000
+MAX_FEATURES = 4_096
+MAX_ACTIONS = 1_000
+MAX_NAME = 200
+MAX_TEXT = 1_000
+
+
+def _or_else(message: str) -> GetPydanticSchema:
+    """Give a union one error in place of one for each member."""
+    return GetPydanticSchema(
+        lambda kind, handler: {**handler(kind), "custom_error_type": "wrong_kind", "custom_error_message": message}
+    )
+
+
+def _count_features(context: Any) -> Any:
+    values = context.values() if isinstance(context, dict) else [context]
+    count = sum([len(value) or 1 if type(value) is list else 1 for value in values])
+    if count > MAX_FEATURES:
+        raise ValueError(f"{count:,} features are more than the limit of {MAX_FEATURES:,}")
+    return context
+
+
+Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME)]
+Whole = Annotated[int, Field(gt=-(2**63), lt=2**63)]
+Label = Annotated[Name | Whole, _or_else(f"should be text of 1 to {MAX_NAME} characters, or a 64-bit whole number")]
+Numbers = list[float | None]
+Value = Annotated[
+    Annotated[str, Field(max_length=MAX_TEXT)] | bool | Whole | float | Numbers,
+    _or_else(
+        f"should be a finite number, text of at most {MAX_TEXT:,} characters, a boolean, null or a list of numbers"
+    ),
+]
+Context = Annotated[dict[Name, Value | None] | Numbers, AfterValidator(_count_features)]
+Among = Annotated[list[Label], Field(max_length=MAX_ACTIONS)]
+ActionFeatures = Annotated[list[Context], Field(max_length=MAX_ACTIONS)]
+Known = dict[Name, list[float] | dict[Name, float]]
+Batch = Field(max_length=MAX_BATCH)
+
+
+@with_config(ConfigDict(strict=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True))
+class Body(TypedDict):
+    pass
+
+
+class Decide(Body, total=False):
+    context: Context | None
+    """What is known now: an object of numbers, text, booleans, lists of numbers and nulls; or one list of numbers."""
+    among: Among | None
+    """The only actions that are available now."""
+    action_features: ActionFeatures | None
+    """For each available action, its features: a list of numbers, or an object like a context."""
+    known: Known | None
+    """For an outcome that is known beforehand, its value for each available action."""
+    id: Label | None
+    """Your own id. Repeating it gives the first decision again and charges nothing."""
+    explain: bool
+    """Add each action's predictions, charges and probability to the reply."""
+
+
+class DecideMany(Body):
+    contexts: Annotated[list[Context | None], Batch]
+    """A context for each decision. All of the decisions stand, or none does."""
+    among: NotRequired[Among | list[Among | None] | None]
+    """The available actions: one list for all, or a list for each decision."""
+    action_features: NotRequired[list[ActionFeatures] | None]
+    """For each decision, the features of each available action."""
+    known: NotRequired[dict[Name, list[list[float]]] | list[Known | None] | None]
+    """For an outcome that is known beforehand: for each decision, its value for each available action."""
+    ids: NotRequired[list[Label] | None]
+    """Your own id for each decision."""
+
+
+class Learn(Body):
+    id: Label
+    """The decision."""
+    outcomes: Annotated[dict[Name, float], Field(min_length=1)]
+    """Some or all of its outcomes, by name."""
+
+
+class LearnMany(Body):
+    ids: Annotated[list[Label], Batch]
+    """The decisions."""
+    outcomes: Annotated[dict[Name, list[float]], Field(min_length=1)]
+    """For each outcome, a value for each decision."""
+
+
+class Cancel(Body):
+    id: Label
+    """A decision that was never carried out."""
+
+
+class AddAction(Body):
+    name: Label
+    """The new action."""
+    max_cost: NotRequired[float | dict[Name, float] | None]
+    """Its greatest cost, or one for each budget by name."""
+
+
+class RemoveAction(Body):
+    name: Label
+    """The action to take off the list."""
+
+
+class SetLimit(Body):
+    name: Name
+    """The constraint, as status names it."""
+    limits: dict[Name, float]
+    """New values of total, at_most, at_least or tolerance."""
+
+
+class WarmStart(Body):
+    log: Annotated[list[Annotated[dict[Name, Value | None], AfterValidator(_count_features)]], Batch]
+    """Past decisions, each with its action, outcomes and features. They spend no budget."""
+
+
+class Decision(TypedDict):
+    id: int | str
+    action: int | str
+    probability: float
+    is_fallback: bool
+    explanation: NotRequired[dict[str, Any]]
+
+
+class Decisions(TypedDict):
+    ids: list[int | str]
+    actions: list[int | str]
+    probabilities: list[float]
+    is_fallback: list[bool]
+
+
+class Record(Decision):
+    time: str
+    context: Any
+    outcomes: dict[str, float]
+    cancelled: bool
+
+
+class Status(TypedDict):
+    decisions: int
+    open: int
+    totals: dict[str, float]
+    actions: dict[str, int]
+    menu: list[int | str] | None
+    constraints: list[dict[str, Any]]
+
+
+class Done(TypedDict):
+    pass
+
+
+class Error(TypedDict):
+    error: str
+    message: str
+
+
+def describe(problems: Sequence[Mapping[str, Any]]) -> str:
+    """One line on what is wrong with a request, and where."""
+
+    def place(problem: Mapping[str, Any]) -> list[str]:
+        # Pydantic also lists which member of a union it tried, as in "dict[str,float]".
+        return [str(part)[:MAX_NAME] for part in problem["loc"] if not str(part).endswith("]") and part != "float"]
+
+    problem = max(problems, key=lambda problem: len(place(problem)))
+    words = "is not a known key" if problem["type"] == "extra_forbidden" else problem["msg"]
+    return f"{'.'.join(place(problem)) or 'the body'}: {words.removeprefix('Value error, ')}"

@@ -1,0 +1,64 @@
+"""Each bandit's status in Prometheus's text format."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from prometheus_client import generate_latest
+from prometheus_client.core import Metric
+from prometheus_client.registry import Collector
+
+from tightrope.service.keeper import Keeper
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+# The bandit's own counts are gauges, because a cancelled decision or a refund lowers them.
+_FAMILIES = {
+    "decisions": ("gauge", "Decisions that stand."),
+    "open_decisions": ("gauge", "Decisions that wait for an outcome."),
+    "outcome": ("gauge", "The sum of an outcome."),
+    "action_decisions": ("gauge", "Decisions for an action."),
+    "constraint_level": ("gauge", "The quantity that a constraint limits."),
+    "constraint_limit": ("gauge", "A constraint's limit."),
+    "constraint_shadow_price": ("gauge", "What a constraint charges."),
+    "constraint_spent": ("gauge", "What a budget has settled."),
+    "constraint_reserved": ("gauge", "What a budget holds for open decisions."),
+    "constraint_pace": ("gauge", "What even pacing would have spent by now."),
+    "constraint_state": ("gauge", "1 for the state that a constraint is in."),
+    "replies": ("counter", "Replies to calls that change the bandit, by HTTP status."),
+    "commits": ("counter", "Groups of requests that were made durable."),
+}
+_STATES = ("ok", "binding", "violated", "infeasible", "exhausted")
+
+
+def exposition(statuses: Sequence[tuple[Keeper, dict[str, Any]]]) -> bytes:
+    families = {name: Metric(f"tightrope_{name}", words, kind) for name, (kind, words) in _FAMILIES.items()}
+    for keeper, status in statuses:
+        for name, labels, value in _samples(keeper, status):
+            family = families[name]
+            suffix = "_total" if family.type == "counter" else ""
+            family.add_sample(family.name + suffix, {"bandit": keeper.name, **labels}, value)
+
+    class Present(Collector):
+        def collect(self) -> Iterator[Metric]:
+            yield from families.values()
+
+    return generate_latest(Present())
+
+
+def _samples(keeper: Keeper, status: dict[str, Any]) -> Iterator[tuple[str, dict[str, str], float]]:
+    yield "decisions", {}, status["decisions"]
+    yield "open_decisions", {}, status["open"]
+    yield "commits", {}, keeper.commits
+    for outcome, total in status["totals"].items():
+        yield "outcome", {"outcome": outcome}, total
+    for action, count in status["actions"].items():
+        yield "action_decisions", {"action": str(action)}, count
+    for (call, code), count in keeper.replies.items():
+        yield "replies", {"call": call, "status": str(code)}, count
+    for constraint in status["constraints"]:
+        labels = {"constraint": str(constraint["name"])}
+        for key, value in constraint.items():
+            if f"constraint_{key}" in _FAMILIES and isinstance(value, int | float):
+                yield f"constraint_{key}", labels, value
+        for state in _STATES:
+            yield "constraint_state", {**labels, "state": state}, state == constraint["state"]
