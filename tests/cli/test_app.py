@@ -9,7 +9,7 @@ from tightrope.files.specs import Spec
 
 
 def python(*arguments):
-    return subprocess.run([sys.executable, *arguments], capture_output=True, text=True, check=True)
+    return subprocess.run([sys.executable, *arguments], capture_output=True, encoding="utf-8", check=True)
 
 
 def test_help_imports_nothing_heavy():
@@ -23,6 +23,12 @@ def test_help_imports_nothing_heavy():
 @pytest.mark.parametrize("command", [command.callback.__name__ for command in app.app.registered_commands])
 def test_every_command_has_help(run, command):
     assert run(command, "--help").out.startswith(f"Usage: tightrope {command}")
+
+
+def test_output_is_utf8_in_any_locale(tmp_path, monkeypatch):
+    (table := tmp_path / "table.csv").write_text("reward:é,reward:中\n1,2\n", "utf-8")
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    assert Spec.from_toml(python("-m", "tightrope", "init", table).stdout).actions == ["é", "中"]
 
 
 def test_a_missing_file(run):

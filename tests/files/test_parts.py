@@ -5,7 +5,7 @@ import pytest
 
 import tightrope as tr
 from tests.files.samples import spec
-from tightrope.files import specs
+from tightrope.files import parts, specs
 from tightrope.files.specs import Spec
 
 
@@ -34,11 +34,21 @@ def test_a_spec_builds_the_bandit_that_it_describes():
     }
 
 
+def test_settings_reach_the_class(monkeypatch):
+    class Wide(tr.Mean):
+        def __init__(self, width=1, *, depth=1):
+            self.size = width, depth
+
+    monkeypatch.setattr(tr, "Mean", Wide)
+    assert parts.model({"kind": "mean", "width": 2, "depth": 3}).size == (2, 3)
+
+
 @pytest.mark.parametrize(
     ("more", "message"),
     [
         ('model = "Budget"', "unknown model 'Budget'"),
-        ('model = "AutoOptimistic3"', "unknown model 'AutoOptimistic3'"),
+        ('policy = "linear"', "unknown policy 'linear': .*'loe2d'"),
+        ('model = "regressor"', "takes a Python object"),
         ('model = { kind = "linear", colour = 1 }', "unknown Linear setting 'colour'"),
         ("policy = { alpha = 2 }", 'kind = "NAME"'),
     ],

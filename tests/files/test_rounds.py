@@ -67,6 +67,15 @@ def test_a_missing_column_is_named_with_a_guess(save):
         read_rounds(save(changed(TABLE, 0, "usd:small", "usd:smal")), spec())
 
 
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [('features = ["topic"]\ncategorical = ["topik"]', "'topik' is missing"), ('expire_after = "1h"', "with --time")],
+)
+def test_a_column_that_a_setting_needs_must_be_there(setting, message):
+    with pytest.raises(ValueError, match=message):
+        read_rounds(columns(TABLE), spec(setting))
+
+
 def test_a_log_is_sent_to_evaluate(save):
     with pytest.raises(ValueError, match="for a log, use evaluate"):
         read_rounds(save(LOG), spec())

@@ -3,6 +3,8 @@ import gzip
 import io
 import json
 import unicodedata
+from datetime import timedelta
+from uuid import UUID
 
 import numpy as np
 import pandas as pd
@@ -148,6 +150,11 @@ def test_columns_get_their_types(save):
 def test_arrays_saved_as_text_are_arrays(save):
     frame = read_table(save([["n", "vector"], [1, [1, 2.5e-7]], [2, np.array([3.0, -4.0])], [3, None], [4, [1, None]]]))
     np.testing.assert_equal(frame["vector"].to_list(), [[1, 2.5e-7], [3, -4], None, [1, np.nan]])
+
+
+def test_a_duration_is_its_seconds_and_any_other_object_its_text():
+    frame = read_table(pd.DataFrame({"wait": [timedelta(minutes=1.5)], "user": [UUID(int=0)]}))
+    assert frame.rows() == [(90.0, "00000000-0000-0000-0000-000000000000")]
 
 
 def test_nested_json_gives_columns_and_arrays(save):

@@ -1,5 +1,6 @@
 """The list of commands, and the one place that turns an error into a message."""
 
+import io
 import sys
 import warnings
 from collections.abc import Sequence
@@ -30,6 +31,8 @@ def tightrope() -> None:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command and exit: with 0, with 1 for bad input, or with 2 for a wrong command line."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows would otherwise fail at the first "≤"
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")

@@ -1,6 +1,7 @@
 """What tables and logs share: the columns that a bandit sees before it decides, and the clock."""
 
 from collections.abc import Callable, Sequence
+from datetime import timedelta
 from typing import Any, Protocol
 
 import numpy as np
@@ -37,8 +38,8 @@ def read_contexts(
     features = bandit.settings.get("features")
     if not all(isinstance(name, str) for name in (*labels, *(features or ()))):
         raise ValueError("to read a table or a log, features and categorical must hold names of columns, not positions")
+    skipped = {table.column(name).name for name in labels} | {table.find(name) for name in spare if name}
     if features is None:
-        skipped = {table.column(name).name for name in labels} | {table.find(name) for name in spare if name}
         others = [c.name for c in table.frame if not (c.name in skipped or is_result(c.name) or are_dates(c))]
         features = sorted([*others, *labels], key=folded)  # so that the order of the columns changes nothing
     columns = []
@@ -51,18 +52,15 @@ def read_contexts(
     return pl.DataFrame(columns)
 
 
-def on_the_clock(bandit: BanditLike) -> list[Any]:
-    """The budgets that need to know the time."""
-    return [each for each in bandit.constraints if getattr(each, "period", None) or getattr(each, "until", None)]
-
-
 def read_times(table: Table, bandit: BanditLike, name: str | None) -> NDArray[np.float64] | None:
-    """Epoch seconds from the named column or, where a budget needs them, from a column called time."""
-    budgets = on_the_clock(bandit)
-    if name is None and not budgets:
-        return None
-    if name is None and not table.find("time"):
-        raise table.lacks("time", ". A budget runs on the clock: name the column with --time (time= in Python)")
+    """Epoch seconds from the named column or, where the bandit needs a clock, from a column called time."""
+    budgets = [each for each in bandit.constraints if getattr(each, "period", None) or getattr(each, "until", None)]
+    if name is None:
+        if not budgets and not isinstance(bandit.settings.get("expire_after"), timedelta):
+            return None
+        if not table.find("time"):
+            needy = "A budget" if budgets else "expire_after"
+            raise table.lacks("time", f". {needy} runs on the clock: name the column with --time (time= in Python)")
     return table.times(name or "time", (budgets and budgets[0].timezone) or "UTC")
 
 

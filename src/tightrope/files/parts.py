@@ -28,7 +28,8 @@ def _make(role: str, given: object, modules: list[str]) -> Any:
     if not isinstance(kind, str):
         raise ValueError(f'a {role} must be a name, or a table that has kind = "NAME" and its settings')
     found = _find(role, kind, modules)
-    parameters = inspect.signature(found).parameters
+    arguments = inspect.getfullargspec(found.__init__)  # the class's own signature is that of State.__new__
+    parameters = [*arguments.args[1:], *arguments.kwonlyargs]
     for key in settings:
         if key not in parameters:
             raise unknown(f"{found.__name__} setting", key, parameters)
@@ -37,7 +38,7 @@ def _make(role: str, given: object, modules: list[str]) -> Any:
     return found(**settings)
 
 
-def _find(role: str, kind: str, modules: list[str]) -> type:
+def _find(role: str, kind: str, modules: list[str]) -> Any:
     wanted = re.sub(r"[\s_-]", "", kind.lower())
     # Each class loads on first use, so all of them are looked at only to explain a mistake.
     for found in _classes(role, modules, lambda name: name.lower() == wanted):

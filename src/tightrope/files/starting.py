@@ -95,7 +95,7 @@ def _from_pairs(table: Table) -> tuple[list[Any], dict[str, list[float]], list[s
 
 def _from_rows(table: Table, action: str, probability: str) -> tuple[list[Any], dict[str, list[float]], list[str]]:
     """The same for a long table or a log. Only its name tells an outcome from a feature."""
-    names = table.labels(action).drop_nulls().cast(pl.String).unique(maintain_order=True).to_list()
+    names = [str(name) for name in table.labels(action).drop_nulls().unique(maintain_order=True).to_list()]
     actions = _integers_if_all(names)
     actions = sorted(actions) if actions != names else actions
     positions = table.positions(action, actions)

@@ -155,6 +155,10 @@ def _tidy(grid: Grid, name: str, textual: bool) -> Table:
 def _plain(cells: pl.Series, textual: bool) -> pl.Series:
     if cells.dtype in (pl.Categorical, pl.Enum):
         return cells.cast(pl.String)
+    if cells.dtype in (pl.Object, pl.Binary):  # UUIDs and the like
+        return pl.Series(cells.name, [None if cell is None else str(cell) for cell in cells], pl.String)
+    if cells.dtype == pl.Duration:
+        return cells.dt.total_microseconds() / 1e6
     return _trimmed(cells, textual).replace("", None) if textual and cells.dtype == pl.String else cells
 
 
