@@ -52,13 +52,14 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--trials", type=int, default=4)
     parser.add_argument("--jobs", type=int)
+    parser.add_argument("--delay", type=int, default=0)
     options = parser.parse_args()
     rows, table = options.rows, simulate(options.rows)
     bandit = tr.Bandit(range(ACTIONS), constraints=[tr.Budget("usd", total=2 * rows)], horizon=rows)
     tr.backtest(bandit, table[:2000], trials=1)  # compile
     measure(
         f"backtest, {options.trials} trials",
-        lambda: tr.backtest(bandit, table, trials=options.trials, jobs=options.jobs),
+        lambda: tr.backtest(bandit, table, trials=options.trials, jobs=options.jobs, delay=options.delay),
     )
     measure("hindsight optimum", lambda: hindsight.optimum(problem_of(bandit, read_rounds(table, bandit))))
 

@@ -49,7 +49,7 @@ def trial(rate: float, rows: int, logger: list[float], seed: int) -> list[bool]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--logs", type=int, default=400)
+    parser.add_argument("--logs", type=int, default=200)
     logs, rows = parser.parse_args().logs, []
     for rate, length, logger in CASES:
         covered = []

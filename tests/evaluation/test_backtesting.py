@@ -1,12 +1,13 @@
 import json
 import pickle
+from datetime import UTC, datetime
 
 import numpy as np
 import polars as pl
 import pytest
 
 import tightrope as tr
-from tests.evaluation.tables import router, routing
+from tests.evaluation.tables import logged, router, routing
 
 TABLE = routing()
 DAY = 86_400
@@ -131,7 +132,7 @@ def test_one_row_and_many_actions():
     result = tr.backtest(tr.Bandit(range(30)), {f"reward:{action}": [action] for action in range(30)}, trials=2)
     assert result.hindsight.totals["reward"].mean == 29
     assert result.report().tables[0].rows[1][0] == "Always 29"
-    assert "22 more" in result.report().html()
+    assert "The other 22" in result.report().html()
 
 
 @pytest.mark.parametrize(
@@ -141,3 +142,59 @@ def test_one_row_and_many_actions():
 def test_bad_options_are_named(options, words):
     with pytest.raises(ValueError, match=words):
         tr.backtest(router(), TABLE, **options)
+
+
+def test_a_long_table_is_taken_in_parts_with_the_same_result(result, monkeypatch):
+    log = logged(TABLE)
+    whole = tr.evaluate(router(), log)
+    monkeypatch.setattr("tightrope.evaluation.replaying._PART_ROWS", 77)
+    assert tr.backtest(router(), TABLE, trials=3).to_dict() == result.to_dict()
+    assert tr.evaluate(router(), log).to_dict() == whole.to_dict()
+
+
+def test_a_used_bandit_keeps_what_it_learned_and_starts_with_its_whole_budget():
+    bandit = router(features=["topic"])
+    bandit.replay(TABLE.select("topic"), {name: TABLE.select(f"^{name}:.*$").to_numpy() for name in bandit.outcomes})
+    spent = bandit.status().totals["usd"]
+    assert 1100 < tr.backtest(bandit, TABLE, trials=1).totals["usd"] <= 1200
+    assert bandit.status().totals["usd"] == spent > 1100
+    late = [tr.backtest(each, TABLE, trials=1, delay=600).totals["quality"] for each in (bandit, bandit.fresh())]
+    assert late[0] > late[1] + 20
+
+
+def test_the_long_layout_with_varying_candidates():
+    rng = np.random.default_rng(0)
+    table = pl.DataFrame({"round": np.sort(rng.integers(300, size=1200)), "score": rng.random(1200)})
+    table = table.with_columns(reward="score", usd=pl.col("score") ** 2)
+    result = tr.backtest(
+        tr.Bandit(None, features=["score"], constraints=[tr.Average("usd", at_most=1)]), table, trials=2
+    )
+    by_round = table.group_by("round").agg(best=pl.max("reward"), mean=pl.mean("reward")).sum()
+    assert result.hindsight.totals["reward"].mean == pytest.approx(by_round["best"][0])
+    assert result.random.totals["reward"].mean == pytest.approx(by_round["mean"][0])
+    assert result.totals["reward"] > 0.95 * by_round["best"][0]
+
+
+def test_levels_agree_with_the_ledger_where_some_groups_are_missing():
+    table = TABLE.with_columns(group=pl.when(pl.col("topic") == "easy").then(pl.int_range(600) % 3))
+    bandit = router(tr.Parity("usd", by="group", tolerance=5, name="fair"))
+    result = tr.backtest(bandit, table, trials=1, shuffle=False)
+    twin = bandit.copy(int(np.random.SeedSequence(0).generate_state(1)[0]))
+    twin.replay(
+        table.select("topic", "group"), {name: table.select(f"^{name}:.*$").to_numpy() for name in twin.outcomes}
+    )
+    assert result.bandit.levels["fair"].mean == pytest.approx(twin.status().constraints[0].level)
+
+
+def test_a_budget_with_an_end_date():
+    table = TABLE.with_columns(at=datetime(2030, 1, 1, tzinfo=UTC).timestamp() + pl.int_range(600) * DAY / 200)
+    ending = {day: router(tr.Budget("usd", total=2400, until=f"2030-01-0{day}"), horizon=None) for day in (2, 3, 6)}
+    assert [tr.backtest(ending[day], table, trials=1, time="at").limits[0].high for day in (3, 6)] == [2400, 1200]
+    with pytest.raises(ValueError, match="ends on 2030-01-02, before 200 of"):
+        tr.backtest(ending[2], table, time="at")
+
+
+def test_an_optimizer_is_handed_over_and_anything_else_refused():
+    assert tr.backtest(tr.Optimizer(tr.Simplex(2)), np.tile([1.0, 0.0], (50, 1))).to_dict()["rounds"] == 50
+    with pytest.raises(TypeError, match="not a DataFrame"):
+        tr.backtest(TABLE, router())

@@ -14,12 +14,13 @@ from tightrope.evaluation.limits import BudgetLimit, Limit
 from tightrope.evaluation.page import Report, Result, Table, plain
 from tightrope.evaluation.problem import Problem
 from tightrope.evaluation.replaying import Trial, is_compiled, replay, running_mean, steps_of
-from tightrope.evaluation.scores import Score, comparison, fixed, score, spread
+from tightrope.evaluation.scores import REFUSALS, Score, comparison, fixed, score, spread
 from tightrope.evaluation.timeline import Timeline
 from tightrope.evaluation.trials import Floats, run
 from tightrope.files.rounds import Rounds, read_rounds
 
 _ACTIONS_SHOWN = 8
+_MOST_COPIED = 10**7  # with a delay each running trial copies the table, so those of a larger one take turns
 
 
 def backtest(learner: Any, table: Any, **options: Any) -> Any:
@@ -38,8 +39,8 @@ def backtest(learner: Any, table: Any, **options: Any) -> Any:
     """
     if isinstance(learner, Bandit):
         return backtest_bandits([learner], table, **options)[0]
-    from tightrope.convex.optimizer import Optimizer  # type: ignore[import-not-found, unused-ignore]
-    from tightrope.evaluation.convex_backtest import backtest_optimizer  # type: ignore[import-not-found, unused-ignore]
+    from tightrope.convex.optimizer import Optimizer  # not needed, and so not loaded, for a bandit
+    from tightrope.evaluation.convex_backtest import backtest_optimizer
 
     if not isinstance(learner, Optimizer):
         raise TypeError(f"backtest takes a Bandit or an Optimizer, not a {type(learner).__name__}")
@@ -117,7 +118,7 @@ class Backtest(Result):
             who = "No fixed mix of actions keeps" if self.hindsight else "Even in hindsight, no choices keep"
             notes.append(f"{who} all of the limits on these rows.")
         if any(each and each.refused.mean for each in (self.bandit, self.best_mix, self.hindsight)):
-            notes.append("A refused round gets no action, for lack of budget, and adds nothing to any total.")
+            notes.append(REFUSALS)
         if len(self.always) > _ACTIONS_SHOWN:
             notes.append(f"The best {_ACTIONS_SHOWN} of the {len(self.always):,} single actions are shown.")
         return notes + framing.notes_on(self.limits)
@@ -174,6 +175,9 @@ def backtest_bandits(
         for bandit, problem in zip(bandits, problems, strict=True)
         for each in seeds
     ]
+    numbers = len(rounds) * (rounds.contexts.width + len(rounds.actions) * len(rounds.outcomes))
+    if delay and numbers > _MOST_COPIED and jobs is None and cluster is None:
+        jobs = 1
     done = count(1)
     tick = progress and (lambda _: progress(next(done) / len(tasks)))
     runs = run(replay, tasks, jobs=jobs, cluster=cluster, progress=tick, threads=is_compiled(bandits[0]))

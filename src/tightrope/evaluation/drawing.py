@@ -18,7 +18,7 @@ if TYPE_CHECKING:  # Matplotlib is slow to import, and most runs draw nothing
 
 # Okabe and Ito's colours stay apart for colour-blind readers.
 _COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#7b5ea7", "#8c6d31", "#b8b000")
-_INK, _GREY, _GRID = "#1f2933", "#66707a", "#e4e7eb"
+_INK, _GREY, _PALE, _GRID = "#1f2933", "#66707a", "#b4bcc4", "#e4e7eb"
 _settings_lock = threading.Lock()  # Matplotlib's settings are global
 
 
@@ -69,8 +69,14 @@ def svgs(charts: Sequence[Chart]) -> list[str]:
 
 
 def _colours(charts: Sequence[Chart]) -> dict[str, str]:
-    labels = dict.fromkeys(line.label for chart in charts for line in chart.lines if not line.reference)
-    return {label: _COLOURS[place % len(_COLOURS)] for place, label in enumerate(labels)}
+    """A new label takes the first colour that its chart has least used."""
+    colours: dict[str, str] = {}
+    for chart in charts:
+        labels = [line.label for line in chart.lines if not line.reference]
+        for label in labels:
+            taken = [colours[other] for other in labels if other in colours]
+            colours.setdefault(label, min(_COLOURS, key=taken.count))
+    return colours
 
 
 def _figure(charts: Sequence[Chart], colours: dict[str, str]) -> "Figure":
@@ -94,16 +100,16 @@ def _svg(drawn: "Figure") -> str:
 
 
 def _draw(axes: "Axes", chart: Chart, colours: dict[str, str]) -> None:
-    shades = [_GREY if line.reference else colours[line.label] for line in chart.lines]
+    shades = [(_PALE if chart.stacked else _GREY) if line.reference else colours[line.label] for line in chart.lines]
     if chart.stacked and chart.lines:
         heights = [np.asarray(line.y) for line in chart.lines]
-        handles: list[Any] = axes.stackplot(chart.lines[0].x, heights, colors=shades, alpha=0.85, linewidth=0)
+        handles: list[Any] = axes.stackplot(chart.lines[0].x, heights, colors=shades, alpha=0.75, linewidth=0)
         axes.margins(0)
     else:
         handles = [_curve(axes, line, shade) for line, shade in zip(chart.lines, shades, strict=True)]
     _frame(axes, chart)
     texts = [
-        (axes.set_title("", loc="left", fontsize=11, fontweight="bold", color=_INK), chart.title, 56),
+        (axes.set_title("", loc="left", fontsize=11, fontweight="bold", color=_INK, pad=10), chart.title, 56),
         (axes.set_xlabel("", fontsize=9, color=_GREY), chart.xlabel, 70),
         (axes.set_ylabel("", fontsize=9, color=_GREY), chart.ylabel, 40),
     ]
@@ -113,7 +119,7 @@ def _draw(axes: "Axes", chart: Chart, colours: dict[str, str]) -> None:
             handles,
             ["."] * len(handles),  # the real labels go in afterwards, or those that start with _ would be dropped
             loc="upper center",
-            bbox_to_anchor=(0.5, -0.2),
+            bbox_to_anchor=(0.5, -0.16 if chart.xlabel else -0.02),
             ncols=max(1, 84 // (longest + 7)),
             frameon=False,
             fontsize=8.5,

@@ -12,8 +12,9 @@ from tightrope.evaluation.drawing import Chart, Line
 from tightrope.evaluation.estimators import Scores
 from tightrope.evaluation.limits import DECIDED, Limit, Quantity
 from tightrope.evaluation.page import Estimate, Report, Result, plain
+from tightrope.evaluation.rehearsing import rehearse
 from tightrope.evaluation.replaying import running_mean, steps_of
-from tightrope.evaluation.scores import Score, comparison, listed
+from tightrope.evaluation.scores import REFUSALS, Score, comparison, listed
 from tightrope.evaluation.timeline import Timeline
 from tightrope.files.logs import read_log
 
@@ -73,35 +74,29 @@ def evaluate(
     """
     if not isinstance(bandit, Bandit):
         raise TypeError(f"evaluate takes a Bandit, not a {type(bandit).__name__}")
-    twin = bandit.copy(framing.seeds(bandit, seed, 1)[0], ledger=False)
+    seed = framing.seeds(bandit, seed, 1)[0]
     rows = read_log(log, bandit, time, action=action, probability=probability)
-    actions, seen = bandit.actions or (), rows.outcomes
-    limits = framing.limits_of(bandit, actions, rows.contexts, seen, rows.times)
-    rehearsal = twin.rehearse(rows.contexts, rows.actions, seen, times=rows.times)
+    actions = bandit.actions or ()
+    limits = framing.limits_of(bandit, actions, rows.contexts, rows.outcomes, rows.times)
+    opinions = rehearse(bandit, rows, seed, [limit.of for limit in limits if isinstance(limit.of, int)])
+    support.check(actions, rows, opinions)
 
-    policy, taken = rehearsal.probabilities, (np.arange(len(rows)), rows.actions)
-    weights, decided = policy[taken] / rows.probabilities, np.asarray(policy.any(1), float)
-    support.check(actions, rows, policy, weights, decided)
-    # The bandit's probabilities are known exactly, so its shares need no weighting.
-    robust: dict[Quantity, Scores] = {DECIDED: Scores(decided)}
-    logged: dict[Quantity, Scores] = {DECIDED: Scores(ones := np.ones(len(rows)))}
-    for share in (limit.of for limit in limits if isinstance(limit.of, int)):
-        robust[share], logged[share] = (
-            Scores(policy[:, share], floor=0),
-            Scores(ones * (rows.actions == share), floor=0),
-        )
-    normalised, notes = dict(robust), framing.notes_on(limits)
-    for name, values in seen.items():
+    weights, decided, ones = opinions.weights, opinions.chances[DECIDED], np.ones(len(rows))
+    robust: dict[Quantity, Scores] = {}
+    normalised, logged, notes = dict(robust), dict(robust), framing.notes_on(limits)
+    for share, chances in opinions.chances.items():  # known exactly, so they need no weighting
+        robust[share] = normalised[share] = Scores(chances, floor=0)
+        logged[share] = Scores(ones if share == DECIDED else ones * (rows.actions == share))
+    for name, values in rows.outcomes.items():
         stands_for = support.observation_weights(name, values, rows, weights)
         robust[name] = normalised[name] = estimators.self_normalised(values, weights * stands_for, decided)
-        if (predicted := rehearsal.predictions[name]).any():  # an outcome that is only tracked has no model
-            expected = np.einsum("tk,tk->t", policy, predicted)
-            robust[name] = estimators.doubly_robust(values, weights * stands_for, expected, predicted[taken])
+        if (predicted := opinions.predicted[name]).any():  # an outcome that is only tracked has no model
+            robust[name] = estimators.doubly_robust(values, weights * stands_for, opinions.expected[name], predicted)
         logged[name] = estimators.self_normalised(values, stands_for, ones)
         if missing := int(np.isnan(values).sum()):
             notes.append(f"{name!r} is missing in {missing:,} rows, which are taken to be like their action's others.")
     if not decided.all():
-        notes.append("A refused round gets no action, for lack of budget, and adds nothing to any total.")
+        notes.append(REFUSALS)
 
     scores = (
         _score("Bandit, doubly robust", robust, limits),
@@ -111,11 +106,10 @@ def evaluate(
     steps = steps_of(len(rows))
     timeline = Timeline(steps, rows.times)
     earned = [running_mean(each[bandit.objective].values, steps) for each in (robust, logged)]
-    choices = np.column_stack([np.bincount(steps, column) for column in (*policy.T, 1 - decided)])
     charts = [
         *_intervals(scores, bandit.objective, limits),
-        timeline.objective(bandit.objective, earned[:1], {"As logged": earned[1]}),
-        timeline.mix(actions, choices.astype(float)),
+        timeline.objective(bandit.objective, earned[:1], {"As logged": earned[1]}, scores[0].policy),
+        timeline.mix(actions, opinions.choices),
     ]
     size = estimators.effective_size(weights)
     return Evaluation(len(rows), size, bandit.objective, bandit.maximizes, *scores, limits, charts, notes)

@@ -25,6 +25,7 @@ _STYLE = """
 .tightrope th, .tightrope td {padding: 6px 10px; text-align: right; border-bottom: 1px solid #e4e7eb}
 .tightrope th {color: #66707a; font-weight: 600; border-color: #66707a; vertical-align: bottom}
 .tightrope .words {text-align: left}
+.tightrope :not(.words) + .words {padding-left: 32px}
 .tightrope td:not(.words) {white-space: nowrap}
 .tightrope .charts {display: grid; grid-template-columns: repeat(auto-fill, minmax(min(420px, 100%), 1fr));
   gap: 20px 28px; margin-top: 28px}

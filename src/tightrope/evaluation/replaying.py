@@ -14,7 +14,7 @@ from tightrope.evaluation.trials import Floats
 from tightrope.files.rounds import Rounds
 
 _STEPS = 200
-_PART = 2**15
+_PART_ROWS, _PART_CELLS = 2**15, 2**20
 _ROUND_STEPS = ("estimate", "absorb", "choose", "hear")
 
 
@@ -34,6 +34,12 @@ def steps_of(rounds: int) -> Ints:
     return np.arange(rounds) * min(_STEPS, rounds) // rounds
 
 
+def parts_of(rounds: int, actions: int) -> list[slice]:
+    """Runs of rows that are small enough to copy."""
+    length = min(_PART_ROWS, _PART_CELLS // actions + 1)
+    return [slice(start, start + length) for start in range(0, rounds, length)]
+
+
 def running_mean(values: Floats, steps: Ints) -> Floats:
     return np.asarray(np.bincount(steps, values).cumsum() / np.bincount(steps).cumsum())
 
@@ -46,9 +52,7 @@ def replay(
     order = np.random.default_rng([seed, 1]).permutation(count) if shuffle else np.arange(count)
     actions, prices = np.empty(count, np.int32), np.empty((count, len(problem.limits)), np.float32)
     # The rows are copied a part at a time, unless outcomes must be carried over from one part to the next.
-    length = count if delay else _PART
-    for start in range(0, count, length):
-        part = slice(start, start + length)
+    for part in [slice(None)] if delay else parts_of(count, width):
         rows = order[part] if shuffle else part
         trace = twin.replay(
             rounds.contexts[rows] if rounds.contexts.width else None,

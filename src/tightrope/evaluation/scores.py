@@ -11,6 +11,7 @@ from tightrope.evaluation.page import Estimate, Table, plain
 from tightrope.evaluation.problem import Problem
 from tightrope.evaluation.trials import Floats, interval
 
+REFUSALS = "A refused round gets no action, for lack of budget, and adds nothing to any total."
 _LEVELS_SHOWN = 3  # beside the objective; any more would not fit in a terminal
 
 

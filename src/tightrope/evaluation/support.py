@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 
 from tightrope.evaluation.estimators import Scores, effective_size
+from tightrope.evaluation.limits import DECIDED
+from tightrope.evaluation.rehearsing import Opinions
 from tightrope.evaluation.scores import listed
 from tightrope.evaluation.trials import Floats
 from tightrope.files.logs import Log
@@ -15,11 +17,12 @@ _UNSEEN = 0.01  # the share of the bandit's choices that may fall on actions tha
 _REFUSAL = "the log cannot support an estimate: "
 
 
-def check(actions: Sequence[Any], log: Log, policy: Floats, weights: Floats, decided: Floats) -> None:
-    """Raise if the importance `weights` cannot stand in for the bandit's own decisions."""
+def check(actions: Sequence[Any], log: Log, opinions: Opinions) -> None:
+    """Raise if the weighted log cannot stand in for the bandit's own decisions."""
+    weights, decided = opinions.weights, opinions.chances[DECIDED]
     if not decided.any():
         raise ValueError("the bandit cannot afford any action in any row of the log")
-    shares = policy.sum(0) / max(decided.sum(), 1)
+    shares = opinions.choices.sum(0)[:-1] / decided.sum()
     shares[log.actions] = 0
     if shares.sum() > _UNSEEN:
         names = [repr(actions[k]) for k in np.argsort(-shares) if shares[k]]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -42,7 +42,7 @@ class Sweep(Result):
         def total(score: Score | None) -> Any:
             return score and score.totals[first.objective]
 
-        columns = [self.bound, objective, level, "Refused", "Limits kept", "Best fixed mix", "Hindsight (a bound)"]
+        columns = ["Limit", objective, level, "Refused", "Limits kept", "Best fixed mix", "Hindsight (a bound)"]
         rows: list[list[Any]] = []
         for value, each in self.backtests.items():
             ours = each.bandit
@@ -55,7 +55,7 @@ class Sweep(Result):
             for score in results[-1].best_actions()
         ]
         tables = [
-            Table(f"The bandit at each {self.bound}, beside what others get within the limits", columns, rows),
+            Table(f"The bandit at each value of {self.bound}, and the {first.objective} of two rivals", columns, rows),
             Table("Single actions", ["Policy", objective, level, "Limits kept"], singles),
         ]
         notes = list(
@@ -75,6 +75,15 @@ class Sweep(Result):
             return "at every value" if kept else "at no value"
         return f"up to {kept[-1]:,.9g}" if self.bound == "at_least" else f"from {kept[0]:,.9g}"
 
+    def _mixes(self) -> list[Score]:
+        """The best mixes and, where no other limit rules them out, the single actions at the corners between them."""
+        results = self.backtests.values()
+        mixes = [each.best_mix for each in results if each.best_mix]
+        for each in results:
+            if len(each.limits) == 1 and each.limits[0].kind != "parity" and each.mix:
+                mixes += [each.always[action] for action, weight in each.mix.items() if weight > 0]
+        return sorted(mixes, key=lambda score: score.levels[self.limit].mean)
+
     def _charts(self) -> list[Chart]:
         results, values = list(self.backtests.values()), list(self.backtests)
         objective = results[0].objective
@@ -84,17 +93,18 @@ class Sweep(Result):
             totals = np.array([score.totals[objective] for score in found]).reshape(-1, 3)
             return Line(label, [score.levels[self.limit].mean for score in found], *totals.T, **style)
 
+        kept = "" if all(each.kept for each in results) else " (not always within the limits)"
         lines = [
-            line("Bandit", (each.bandit for each in results), dots=True),
+            line(f"Bandit{kept}", (each.bandit for each in results), dots=True),
             line("Hindsight optimum (a bound)", (each.hindsight for each in results), dashed=True),
-            line("Best fixed mix", (each.best_mix for each in results), dashed=True),
+            _straight(line("Best fixed mix", self._mixes(), dashed=True)),
             *(line(score.policy, [score]) for score in results[-1].best_actions()[:6]),
         ]
         kind = next(limit.kind for limit in results[0].limits if limit.name == self.limit)
         xlabel = f"{self.limit} spent" if kind == "budget" else f"Level of {self.limit}"
         log = "x" if _wide(np.concatenate([np.ravel(each.x) for each in lines])) else False
         mean, low, high = np.transpose([each.bandit.levels[self.limit] for each in results])
-        used = [Line("Bandit", values, mean, low, high, dots=True), Line("Limit", values, values, reference=True)]
+        used = [Line(lines[0].label, values, mean, low, high, dots=True), Line("Limit", values, values, reference=True)]
         return [
             Chart(f"What {self.limit} buys", xlabel, f"Total {objective}", lines, log=log),
             Chart("How much of the limit is used", f"Limit ({self.bound})", xlabel, used, log=_wide(values)),
@@ -167,6 +177,16 @@ def _span(problem: Problem, place: int) -> list[float]:
         if len(rounded := {float(f"{step:.{digits}g}") for step in steps}) == len(set(steps)):
             break
     return list(rounded)
+
+
+def _straight(line: Line) -> Line:
+    """The same line through more points, so that it bends as it should on a logarithmic axis."""
+    corners = np.arange(np.size(line.x))
+    if len(corners) < 2:
+        return line
+    places = np.linspace(0, corners[-1], 32 * corners[-1] + 1)
+    x, y = (np.interp(places, corners, np.asarray(values, float)) for values in (line.x, line.y))
+    return replace(line, x=x, y=y, low=None, high=None)
 
 
 def _wide(values: Any) -> bool:

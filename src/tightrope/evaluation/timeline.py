@@ -23,9 +23,9 @@ class Timeline:
         self.x: Any = self.ends if times is None else _dates(times[self.ends - 1])
         self.xlabel = "Round" if times is None else "Time (UTC)"
 
-    def objective(self, name: str, curves: ArrayLike, rivals: Mapping[str, Floats]) -> Chart:
-        lines = [_band("Bandit", self.x, curves)]
-        lines += [Line(label, self.x, curve, dashed=True) for label, curve in rivals.items()]
+    def objective(self, name: str, curves: ArrayLike, rivals: Mapping[str, Floats], label: str = "Bandit") -> Chart:
+        lines = [_band(label, self.x, curves)]
+        lines += [Line(rival, self.x, curve, dashed=True) for rival, curve in rivals.items()]
         return Chart(f"Objective: {name}", self.xlabel, "Mean per round so far", lines, ylim=_settled(lines))
 
     def limit(self, limit: Limit, curves: ArrayLike) -> Chart:
@@ -47,7 +47,7 @@ class Timeline:
 
     def price(self, limit: Limit, curves: ArrayLike, objective: str) -> Chart:
         lines = [_band("Bandit", self.x, curves)]
-        ylabel = f"{objective} for each unit of the limit"
+        ylabel = f"{objective} per unit eased"
         return Chart(f"Shadow price: {limit.name}", self.xlabel, ylabel, lines, ylim=_settled(lines, 0))
 
     def mix(self, actions: Sequence[Any], choices: Floats) -> Chart:
@@ -58,7 +58,7 @@ class Timeline:
         ranked = np.argsort(-choices[:, :-1].sum(0), kind="stable")
         lines = [Line(str(actions[place]), x, shares[:, place]) for place in sorted(ranked[:_LINES_SHOWN])]
         if len(rest := ranked[_LINES_SHOWN:]):
-            lines.append(Line(f"{len(rest)} more", x, shares[:, rest].sum(1)))
+            lines.append(Line(f"The other {len(rest):,}", x, shares[:, rest].sum(1)))
         if shares[:, -1].any():
             lines.append(Line("Refused", x, shares[:, -1], reference=True))
         return Chart("Action mix", self.xlabel, "Share of rounds", lines, stacked=True)
