@@ -62,7 +62,7 @@ def running(folder, code, *arguments):
     """A server's address, for as long as it runs."""
     with subprocess.Popen([sys.executable, "-c", code, *arguments], cwd=folder, stderr=subprocess.PIPE) as server:
         try:
-            yield server.stderr.readline().decode().split()[-1]
+            yield next(line for line in server.stderr if b"http://" in line).decode().split()[-1]
         finally:
             server.kill()
 

@@ -2,8 +2,8 @@ import inspect
 import subprocess
 import sys
 
-import httpx
 import pytest
+import urllib3
 
 import tightrope as tr
 from tightrope.service import calls
@@ -22,15 +22,15 @@ def test_each_method_has_the_bandits_parameters(name):
 
 
 def test_a_call_whose_reply_is_lost_is_repeated_and_counts_once(start, monkeypatch):
-    client, send, sent = start().client, httpx.Client.send, []
+    client, send, sent = start().client, urllib3.PoolManager.urlopen, []
 
     def lose_two_replies(*given, **named):
         sent.append(send(*given, **named))
         if len(sent) < 3:
-            raise httpx.ReadError("lost")
+            raise urllib3.exceptions.ProtocolError("lost")
         return sent[-1]
 
-    monkeypatch.setattr(httpx.Client, "send", lose_two_replies)
+    monkeypatch.setattr(urllib3.PoolManager, "urlopen", lose_two_replies)
     client.patience = 30
     assert client.decide().id == sent[0].json()["id"]
     assert (len(sent), client.status().decisions) == (3, 1)
@@ -38,3 +38,15 @@ def test_a_call_whose_reply_is_lost_is_repeated_and_counts_once(start, monkeypat
     client.patience = 0
     with pytest.raises(ServiceError, match="not available"):
         client.status()
+
+
+def test_an_address_without_a_scheme_is_refused_at_once():
+    with pytest.raises(ValueError, match="http://"):
+        Client("localhost:8000", "demo")
+
+
+def test_a_forked_worker_opens_its_own_connections(monkeypatch):
+    client = Client("http://127.0.0.1:8000", "demo")  # it sends nothing
+    parents = client._pool()
+    monkeypatch.setattr("os.getpid", lambda: -1)
+    assert client._pool() is client._pool() is not parents

@@ -1,8 +1,7 @@
-"""The HTTP routes."""
+"""The FastAPI app: the routes that only read, and the OpenAPI document."""
 
 import asyncio
-import hashlib
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from importlib.metadata import version
 from inspect import getdoc
 from typing import Annotated, Any, get_type_hints
@@ -10,20 +9,20 @@ from typing import Annotated, Any, get_type_hints
 from fastapi import FastAPI, Path, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse, PlainTextResponse
-from pydantic import TypeAdapter, ValidationError
+from pydantic import TypeAdapter
 from pydantic_core import to_json
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp
 
 from tightrope.basics.checks import unknown
-from tightrope.basics.errors import BudgetExhausted, UnknownDecision
+from tightrope.basics.errors import UnknownDecision
 from tightrope.service import calls, events, messages, metrics, pages
-from tightrope.service.guards import Guards, Refusal
+from tightrope.service.guards import Guards
 from tightrope.service.keeper import Keeper
+from tightrope.service.posting import BODIES, PATH, Call, Posting
+from tightrope.service.refusals import Refusal, refusal_for
 from tightrope.service.store import StorageError
 
-_BANDIT = "/v1/bandits/{name}"
 _KEY = {
     "name": "Idempotency-Key",
     "in": "header",
@@ -51,65 +50,31 @@ def build_app(keepers: Mapping[str, Keeper], token: str | None = None) -> ASGIAp
     for kind in (Refusal, HTTPException, RequestValidationError, StorageError, UnknownDecision, Exception):
         app.add_exception_handler(kind, _respond_to_error)
     for call in calls.ALL:
-        _add_call(app, keepers, call)
+        _describe_call(app, keepers, call)
     _add_views(app, keepers)
     if token:
         app.openapi()["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
         app.openapi()["security"] = [{"token": []}]
-    return Guards(app, token)
+    return Guards(Posting(app, keepers), token)
 
 
-def _add_call(app: FastAPI, keepers: Mapping[str, Keeper], call: Callable[..., Any]) -> None:
-    """The route reads its own body: that bounds its size, and pydantic's parser is both stricter and faster."""
-    hints = get_type_hints(call)
-    adapter = TypeAdapter(hints["body"])
+def _describe_call(app: FastAPI, keepers: Mapping[str, Keeper], call: Call) -> None:
+    """Put a call in the OpenAPI document. `Posting` answers it, so the route sees only names that are not served."""
 
-    async def route(request: Request) -> Response:
-        keeper = _find(keepers, request.path_params["name"])
-        key = request.headers.get("idempotency-key")
-        if key and len(key) > messages.MAX_NAME:
-            raise Refusal(422, "invalid", f"Idempotency-Key is longer than {messages.MAX_NAME} characters")
-        raw = await _read_body(request)
-        try:
-            body = adapter.validate_json(raw)
-        except ValidationError as error:
-            keeper.replies[call.__name__, 422] += 1
-            raise Refusal(422, "invalid", messages.describe(error.errors(include_input=False))) from None
-
-        def answer(bandit: Any) -> tuple[int, bytes]:
-            try:
-                reply = call(bandit, keeper.journal, body)
-            except (BudgetExhausted, ValueError, TypeError) as error:  # these leave memory and log in step
-                refusal = _refusal(error)
-                return refusal.status, refusal.body
-            return 200, to_json(reply, inf_nan_mode="null")
-
-        def answer_once(bandit: Any) -> tuple[int, bytes]:
-            assert key
-            digest = hashlib.sha256(call.__name__.encode() + raw).digest()[:16]
-            if first := keeper.store.reply(key):
-                reused = Refusal(422, "invalid", "this Idempotency-Key was first used for a different request")
-                return first[1:] if first[0] == digest else (reused.status, reused.body)
-            status, reply = answer(bandit)
-            keeper.store.keep_reply(key, digest, status, reply)
-            return status, reply
-
-        status, reply = await keeper.write(answer_once if key else answer)
-        keeper.replies[call.__name__, status] += 1
-        return Response(reply, status, media_type="application/json")
+    async def route(request: Request) -> None:
+        _find(keepers, request.path_params["name"])
+        raise HTTPException(404)
 
     name = {"name": "name", "in": "path", "required": True, "schema": {"type": "string", "enum": list(keepers)}}
+    body = {"required": True, "content": {"application/json": {"schema": BODIES[call].json_schema()}}}
     app.add_api_route(
-        f"{_BANDIT}/{call.__name__}",
+        f"{PATH}/{call.__name__}",
         route,
         methods=["POST"],
         name=call.__name__,
         description=getdoc(call),
-        response_model=hints["return"],
-        openapi_extra={
-            "parameters": [name, _KEY],
-            "requestBody": {"required": True, "content": {"application/json": {"schema": adapter.json_schema()}}},
-        },
+        response_model=get_type_hints(call)["return"],
+        openapi_extra={"parameters": [name, _KEY], "requestBody": body},
     )
 
 
@@ -117,13 +82,13 @@ def _add_views(app: FastAPI, keepers: Mapping[str, Keeper]) -> None:
     bandit_name = Path(json_schema_extra={"enum": list(keepers)})
     drawing = asyncio.Lock()
 
-    @app.get(f"{_BANDIT}/status", response_model=messages.Status)
+    @app.get(f"{PATH}/status", response_model=messages.Status)
     async def status(name: Annotated[str, bandit_name]) -> Response:
         """The totals, the count of each action and the level of each constraint."""
         keeper = _find(keepers, name)
         return _json(await keeper.read(keeper.status))
 
-    @app.get(f"{_BANDIT}/lookup", response_model=messages.Record)
+    @app.get(f"{PATH}/lookup", response_model=messages.Record)
     async def lookup(name: Annotated[str, bandit_name], id: str) -> Response:
         """A past decision, however old, with what has been reported for it."""
         keeper = _find(keepers, name)
@@ -164,48 +129,16 @@ def _find(keepers: Mapping[str, Keeper], name: str) -> Keeper:
     return keepers[name]
 
 
-async def _read_body(request: Request) -> bytes:
-    # A page can send a form or plain text to another site without asking it first, but not JSON.
-    if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
-        raise Refusal(415, "not_json", "send the header 'Content-Type: application/json'")
-    chunks, size = [], 0
-    try:
-        async for chunk in request.stream():
-            chunks.append(chunk)
-            size += len(chunk)
-            if size > messages.MAX_BODY:
-                raise Refusal(413, "too_large", f"the body is larger than the limit of {messages.MAX_BODY:,} bytes")
-    except ClientDisconnect:
-        raise Refusal(400, "invalid", "the body was cut short") from None
-    return b"".join(chunks)
-
-
 def _json(value: object) -> Response:
     return Response(to_json(value, inf_nan_mode="null"), media_type="application/json")
 
 
-def _refusal(error: Exception) -> Refusal:
-    match error:
-        case BudgetExhausted():
-            return Refusal(409, "budget_exhausted", str(error))
-        case UnknownDecision():
-            return Refusal(404, "unknown_decision", str(error))
-    return Refusal(422, "invalid", str(error))
-
-
 async def _respond_to_error(request: Request, error: Exception) -> Response:
-    match error:
-        case Refusal():
-            return error.response()
-        case UnknownDecision():
-            return _refusal(error).response()
-        case RequestValidationError():
-            return Refusal(422, "invalid", messages.describe(error.errors())).response()
-        case StorageError():
-            return Refusal(503, "storage", str(error)).response()
-        case HTTPException():
-            words = f"{error.detail}: {request.method} {request.scope['path']!r}; /docs lists the requests"
-            response = Refusal(error.status_code, "unknown_request", words).response()
-            response.headers.update(error.headers or {})
-            return response
-    return Refusal(500, "internal", "the server failed, and recorded nothing; its log has the cause").response()
+    if isinstance(error, RequestValidationError):
+        return Refusal(422, "invalid", messages.describe(error.errors())).response()
+    if isinstance(error, HTTPException):
+        words = f"{error.detail}: {request.method} {request.scope['path']!r}; /docs lists the requests"
+        response = Refusal(error.status_code, "unknown_request", words).response()
+        response.headers.update(error.headers or {})
+        return response
+    return refusal_for(error).response()

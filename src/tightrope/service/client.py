@@ -12,7 +12,7 @@ from types import SimpleNamespace
 from typing import Any, Self, TypeVar
 from urllib.parse import quote
 
-import httpx
+import urllib3
 
 from tightrope.basics.errors import BudgetExhausted, UnknownDecision
 
@@ -61,18 +61,20 @@ class Status:
 
 
 class Client:
-    """One bandit of a service, with the methods and errors of `Bandit`. Threads may share it.
+    """One bandit of a service, with the methods and errors of `Bandit`. Threads and forked workers may share it.
 
     A call that meets a lost connection or a failing server is repeated for `patience` seconds. Every repeat carries
     the same idempotency key, so the call takes effect once. `token` defaults to the variable TIGHTROPE_TOKEN.
     """
 
     def __init__(self, url: str, name: str, *, token: str | None = None, patience: float = 30.0) -> None:
+        if not url.startswith(("http://", "https://")):
+            raise ValueError(f"the service's address must start with http:// or https://, not {url!r}")
         token = token or os.environ.get("TIGHTROPE_TOKEN")
         self.url = f"{url.rstrip('/')}/v1/bandits/{quote(name, safe='')}"
         self.patience = patience
         self._headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {token}"} if token else {})
-        self._http = httpx.Client(timeout=10)
+        self._pools: dict[int, urllib3.PoolManager] = {}
 
     def decide(
         self,
@@ -131,13 +133,19 @@ class Client:
         return self._request("GET", f"lookup?id={quote(str(_id(decision)), safe='')}")
 
     def close(self) -> None:
-        self._http.close()
+        self._pool().clear()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _pool(self) -> urllib3.PoolManager:
+        """A forked worker needs its own connections, or it could read another's reply."""
+        if (pid := os.getpid()) not in self._pools:
+            self._pools[pid] = urllib3.PoolManager(maxsize=100, timeout=10, retries=False)
+        return self._pools[pid]
 
     def _post(self, call: str, /, **body: Any) -> dict[str, Any]:
         given = {key: value for key, value in body.items() if value is not None}
@@ -149,13 +157,13 @@ class Client:
         deadline, pause = time.monotonic() + self.patience, 0.02
         while True:
             try:
-                reply = self._http.request(method, f"{self.url}/{path}", content=body, headers=headers)
-            except httpx.TransportError as error:
-                problem = repr(error)
+                reply = self._pool().urlopen(method, f"{self.url}/{path}", False, body=body, headers=headers)
+            except urllib3.exceptions.HTTPError as error:
+                problem = str(error)
             else:
-                if reply.status_code not in (502, 503, 504):
-                    return _unpack(reply.status_code, reply.content)
-                problem = reply.text
+                if reply.status not in (502, 503, 504):
+                    return _unpack(reply.status, reply.data)
+                problem = reply.data.decode(errors="replace")
             if time.monotonic() + pause > deadline:
                 raise ServiceError(f"{self.url}/{path} is not available: {problem}")
             time.sleep(random.uniform(pause / 2, pause))

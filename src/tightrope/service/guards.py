@@ -1,4 +1,4 @@
-"""Who may ask, and how a refusal is written."""
+"""Who may ask."""
 
 import base64
 import ipaddress
@@ -6,27 +6,9 @@ import secrets
 from functools import lru_cache
 from urllib.parse import urlsplit
 
-from pydantic_core import to_json
-from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-
-class Refusal(Exception):
-    """A request that is turned down: its HTTP status, a code for programs and a message for people."""
-
-    def __init__(self, status: int, code: str, message: str) -> None:
-        super().__init__(message)
-        self.status = status
-        self.body = to_json({"error": code, "message": message})
-
-    def response(self) -> Response:
-        response = Response(self.body, self.status, media_type="application/json")
-        if self.status == 401:
-            response.headers.append("WWW-Authenticate", "Bearer")
-            response.headers.append("WWW-Authenticate", 'Basic realm="tightrope"')
-        if self.status == 503:
-            response.headers["Retry-After"] = "1"
-        return response
+from tightrope.service.refusals import Refusal
 
 
 class Guards:

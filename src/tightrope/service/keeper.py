@@ -23,6 +23,7 @@ T = TypeVar("T")
 logger = logging.getLogger("tightrope")
 
 SNAPSHOT_AFTER = 1.0  # seconds of work, which is about what a restart would have to repeat
+GATHER = 4  # turns of the loop for which a growing group may wait
 PAUSE = 1.0  # seconds without writes after one has failed, so that a full disk does not cause a reload at every request
 
 
@@ -100,9 +101,16 @@ class Keeper:
     def _group(self) -> asyncio.Future[None]:
         loop = asyncio.get_running_loop()
         if not self._waiting:
-            loop.call_soon(self._commit)  # after every request that is ready to run has joined
+            loop.call_soon(self._gather, 0, GATHER)
         self._waiting.append(loop.create_future())
         return self._waiting[-1]
+
+    def _gather(self, size: int, turns: int) -> None:
+        """Commit once a turn of the loop has added nobody to the group."""
+        if turns and len(self._waiting) > size:
+            asyncio.get_running_loop().call_soon(self._gather, len(self._waiting), turns - 1)
+        else:
+            self._commit()
 
     def _commit(self) -> None:
         if not self._waiting:
@@ -115,8 +123,8 @@ class Keeper:
             return
         self.commits += 1
         self._release(None)
-        # However large the state, snapshots take at most a tenth of the time.
-        if self._work > max(SNAPSHOT_AFTER, 10 * self._snapshot_took):
+        # However large the state, snapshots take at most a twentieth of the time.
+        if self._work > max(SNAPSHOT_AFTER, 20 * self._snapshot_took):
             self._try_snapshot()
 
     def _abandon(self, error: Exception) -> None:
