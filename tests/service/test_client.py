@@ -1,6 +1,7 @@
 import inspect
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import urllib3
@@ -50,3 +51,13 @@ def test_a_forked_worker_opens_its_own_connections(monkeypatch):
     parents = client._pool()
     monkeypatch.setattr("os.getpid", lambda: -1)
     assert client._pool() is client._pool() is not parents
+
+
+def test_the_manuals_example_against_a_server(start):
+    page = (Path(__file__).parents[2] / "docs/reference/service.md").read_text("utf-8")
+    spec, code = (page.split(f"```{language}\n")[1].split("```")[0] for language in ("toml", "python"))
+    names = {}
+    exec(code.replace("http://127.0.0.1:8000", start(spec, name="router").url), names)
+    with names["router"] as router:
+        action, id = names["answer"]("math", 212, lambda action: (action, 0.004))
+        assert (router.lookup(id)["action"], router.status().totals["usd"]) == (action, 0.004)
