@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from scipy import sparse
-from scipy.optimize import LinearConstraint
+from scipy.optimize import LinearConstraint, NonlinearConstraint
 
 import tightrope as tr
 from tests.convex.problems import cube, disc, paper, play
@@ -103,6 +103,16 @@ def test_bounds_far_looser_than_the_constraints_cost_nothing():
     assert run.best == pytest.approx([1, 1, 0], abs=1e-6)
     assert abs(run.regret) < 30
     assert run.peak_violation < 5
+
+
+@pytest.mark.parametrize("width", [10, 1e3, 1e6])
+def test_nor_do_they_with_a_steep_curved_constraint(width):
+    steep = NonlinearConstraint(lambda x: np.exp(x).sum(), -np.inf, 3, jac=np.exp)
+    for constraint, best in (steep, np.log([1, 2])), (disc(5**0.5), [1, 2]):
+        optimizer = tr.Optimizer(tr.Box([-width, -10], [width, 10]), constraint)
+        play(optimizer, [[-1, -2]] * 400)
+        assert optimizer.decide() == pytest.approx(best, abs=1e-3)
+        assert optimizer.status().peak_violations[0] < 20
 
 
 def test_random_constraints_hold_on_average():

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tightrope.basics.compiling import kernel
 from tightrope.convex.domains import Domain
 from tightrope.convex.vectors import LARGEST, Floats, finite, floats
 
@@ -15,8 +16,7 @@ class Tangent(NamedTuple):
 
     jacobian: Any
     offsets: Floats | float
-    lower: Floats
-    upper: Floats
+    limits: Floats  # for each row: the upper limit, and minus the lower one
 
 
 def listed(constraints: Any) -> list[Any]:
@@ -59,7 +59,7 @@ def tangent(name: str, constraint: Any, domain: Domain, point: Floats, height: i
         offsets = values - jacobian @ point
     if height not in (None, jacobian.shape[0]):
         raise ValueError(f"{name} has {jacobian.shape[0]} rows, but had {height} before")
-    return Tangent(jacobian, offsets, *_limits(name, constraint, jacobian.shape[0]))
+    return Tangent(jacobian, offsets, _limits(name, constraint, jacobian.shape[0]))
 
 
 def _matrix(name: str, value: Any, width: int) -> Any:
@@ -88,7 +88,7 @@ def _differences(name: str, constraint: Any, domain: Domain, point: Floats) -> F
             f"{name} needs a function as jac: differences are taken in at most {MOST_DIFFERENCES} coordinates"
         )
     widths = domain.high - domain.low
-    steps = np.minimum(1e-8 * np.maximum(widths, np.abs(point)), widths / 2)
+    steps = np.minimum(1e-8 * np.maximum(widths / 100, np.abs(point)), widths / 2)
     steps[point > domain.low + widths / 2] *= -1
     label = f"{name} near the decision, where its Jacobian is estimated because jac is not a function,"
     values = _values(name, constraint, point)
@@ -100,16 +100,25 @@ def _differences(name: str, constraint: Any, domain: Domain, point: Floats) -> F
     return slopes
 
 
-def _limits(name: str, constraint: Any, height: int) -> tuple[Floats, Floats]:
-    limits = np.empty((2, height))
-    for row, key in enumerate(("lb", "ub")):
+def _limits(name: str, constraint: Any, height: int) -> Floats:
+    limits = np.empty((height, 2))
+    for side, key in enumerate(("ub", "lb")):
         given = floats(f"the {key} of {name}", getattr(constraint, key))
         if given.shape not in ((), (1,), (height,)):
             raise ValueError(f"the {key} of {name} has shape {given.shape}, but there are {height} rows")
-        limits[row] = given
-    lower, upper = limits
-    if not (fits := np.maximum(lower, -LARGEST) <= np.minimum(upper, LARGEST)).all():
-        i = fits.argmin()
-        raise ValueError(f"no value lies between lb = {lower[i]:g} and ub = {upper[i]:g} in row {i} of {name}")
-    lower[lower < -LARGEST], upper[upper > LARGEST] = -np.inf, np.inf  # as solvers read a huge limit
-    return lower, upper
+        limits[:, side] = given
+    if (i := _to_sides(limits)) >= 0:
+        raise ValueError(f"no value lies between lb = {limits[i, 1]:g} and ub = {limits[i, 0]:g} in row {i} of {name}")
+    return limits
+
+
+@kernel
+def _to_sides(limits: Floats) -> int:
+    """Rewrite pairs of ub and lb as `Rows` keeps them. Return the first row whose limits allow nothing, or -1."""
+    for i in range(len(limits)):
+        upper, lower = limits[i, 0], limits[i, 1]
+        if not (lower <= upper and lower <= LARGEST and upper >= -LARGEST):
+            return i
+        limits[i, 0] = upper if upper <= LARGEST else np.inf  # as solvers read a huge limit
+        limits[i, 1] = -lower if lower >= -LARGEST else np.inf
+    return -1

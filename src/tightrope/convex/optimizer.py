@@ -3,8 +3,7 @@
 import copy
 import os
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,13 +11,13 @@ from numpy.typing import ArrayLike
 
 from tightrope.basics import saving
 from tightrope.basics.compiling import direct
-from tightrope.basics.state import State
+from tightrope.convex.checkpoint import Checkpoint
 from tightrope.convex.constraints import Tangent, is_linear, listed, tangent
 from tightrope.convex.domains import Domain
 from tightrope.convex.methods.auto import AutoCOCO
 from tightrope.convex.methods.base import Method, Round
 from tightrope.convex.rows import Rows
-from tightrope.convex.starting import approach
+from tightrope.convex.starting import approach, room
 from tightrope.convex.status import Status, summarize
 from tightrope.convex.tally import Tally, play
 from tightrope.convex.vectors import Floats, finite, floats
@@ -35,6 +34,7 @@ class Optimizer(saving.Saved):
     """
 
     _is_plain: bool  # every constraint is fixed and linear
+    _checkpoint: Checkpoint | None  # kept from round to round, to spare allocations
 
     def __init__(
         self, domain: Domain, constraints: Any = (), *, start: ArrayLike | None = None, method: Method | None = None
@@ -58,7 +58,8 @@ class Optimizer(saving.Saved):
         self._add(tangents, [not is_linear(constraint) for constraint in given])
         self._write(dict(enumerate(tangents)))
         if start is None and given:
-            approach(round, lambda: self._write(self._curves()))
+            approach(round, lambda: self._write(self._curves(round.point)))
+        round.room = room(round, self._curves)
         self._tally.method = method.started(round)
         self._connect()
 
@@ -74,27 +75,12 @@ class Optimizer(saving.Saved):
         it keeps its number of rows. If anything raises, the optimizer is left as it was.
         """
         with self._lock:
-            if constraints is None and self._is_plain and not callable(gradient):
+            if callable(gradient):
+                self._learn_fully(gradient(self.decide()), constraints, gradient)
+            elif constraints is None and self._is_plain:
                 self._take(gradient)
-                return
-            tally = self._tally
-            values = gradient(self.decide()) if callable(gradient) else gradient
-            revealed = self._revealed(constraints)
-            tangents = self._curves() | revealed
-            with self._undoing():
-                rows = tally.round.rows
-                if new := [each for number, each in revealed.items() if number >= len(rows.matrices)]:
-                    self._add(new, [True] * len(new))
-                    self._is_plain = False
-                if self._fixed + len(revealed) < len(rows.matrices):  # those that are left out do not apply this round
-                    rows.limits[2 * rows.matrices[self._fixed + len(revealed)].first :] = np.inf
-                self._write(tangents)
-                if new:
-                    tally.method.prepare(tally.round)
-                self._take(values)
-                if callable(gradient):
-                    ahead = gradient(self.decide())
-                    tally.expected[:] = finite("the gradient at the next decision", ahead, tally.expected.shape)
+            else:
+                self._learn_fully(gradient, constraints, None)
 
     @property
     def domain(self) -> Domain:
@@ -128,6 +114,38 @@ class Optimizer(saving.Saved):
         with self._lock:
             saving.write(path, self)
 
+    def _learn_fully(self, gradient: Any, constraints: Any, function: Callable[[Floats], ArrayLike] | None) -> None:
+        tally, rows = self._tally, self._tally.round.rows
+        gradient = finite("the gradient", gradient, tally.incoming.shape).copy()  # a constraint may reuse its memory
+        point, places = tally.round.point, enumerate(listed(constraints), self._fixed)
+        revealed = {number: self._tangent(number, each, point) for number, each in places}
+        tangents = self._curves(point) | revealed
+        new = [each for number, each in revealed.items() if number >= len(rows.matrices)]
+        # All input is checked by now. Only a method that meets new rows, or the second call of `function`, can fail.
+        checkpoints = []
+        if new or function:
+            whole = (
+                self._checkpoint.refresh() if self._checkpoint else Checkpoint(tally, tally.round, tally.method, rows)
+            )
+            changing = [rows.matrices[number] for number in tangents if number < len(rows.matrices)]
+            checkpoints, self._checkpoint = [whole, Checkpoint(*changing, shallow=True)], None if new else whole
+        try:
+            if new:
+                self._add(new, [True] * len(new))
+                self._is_plain = False
+            if (given := self._fixed + len(revealed)) < len(rows.matrices):  # the others do not apply this round
+                rows.limits[2 * rows.matrices[given].first :] = np.inf
+            self._write(tangents)
+            if new:
+                tally.method.prepare(tally.round)
+            self._take(gradient)
+            if function:
+                tally.expected[:] = finite("the gradient at the next decision", function(self.decide()), gradient.shape)
+        except BaseException:
+            for checkpoint in checkpoints:
+                checkpoint.restore()
+            raise
+
     def _take(self, gradient: Any) -> None:
         incoming = self._tally.incoming
         if type(gradient) is not np.ndarray or gradient.dtype is not incoming.dtype or gradient.shape != incoming.shape:
@@ -139,41 +157,26 @@ class Optimizer(saving.Saved):
     def _name(self, number: int) -> str:
         return f"constraints[{number}]" if number < self._fixed else f"revealed[{number - self._fixed}]"
 
-    def _tangent(self, number: int, constraint: Any) -> Tangent:
+    def _tangent(self, number: int, constraint: Any, point: Floats) -> Tangent:
         round = self._tally.round
         height = round.rows.matrices[number].height if number < len(round.rows.matrices) else None
-        return tangent(self._name(number), constraint, round.domain, round.point, height)
+        return tangent(self._name(number), constraint, round.domain, point, height)
 
-    def _curves(self) -> dict[int, Tangent]:
-        return {number: self._tangent(number, each) for number, each in zip(self._curved, self._functions, strict=True)}
-
-    def _revealed(self, constraints: Any) -> dict[int, Tangent]:
-        return {number: self._tangent(number, each) for number, each in enumerate(listed(constraints), self._fixed)}
+    def _curves(self, point: Floats) -> dict[int, Tangent]:
+        pairs = zip(self._curved, self._functions, strict=True)
+        return {number: self._tangent(number, each, point) for number, each in pairs}
 
     def _add(self, tangents: list[Tangent], varies: list[bool]) -> None:
-        self._tally.round.rows.extend([len(each.lower) for each in tangents], varies)
+        self._tally.round.rows.extend([len(each.limits) for each in tangents], varies)
         self._tally.make_room()
 
     def _write(self, tangents: dict[int, Tangent]) -> None:
         for number, each in tangents.items():
             self._tally.round.rows.write(number, *each)
 
-    @contextmanager
-    def _undoing(self) -> Iterator[None]:
-        """Put everything that a round changes back as it was, if the block raises."""
-        tally, rows = self._tally, self._tally.round.rows
-        changing = [rows.matrices[number] for number in self._curved] + rows.matrices[self._fixed :]
-        kept = [_Checkpoint(part, True) for part in (tally, tally.round, tally.method, rows)]
-        kept += [_Checkpoint(matrix, False) for matrix in changing]  # their arrays are replaced, never written to
-        try:
-            yield
-        except BaseException:
-            for checkpoint in kept:
-                checkpoint.restore()
-            raise
-
     def _connect(self) -> None:
         self._lock = threading.RLock()
+        self._checkpoint = None
         self._play = direct(play, self._tally)
         self._is_plain = not self._tally.round.rows.any_varies
 
@@ -187,7 +190,7 @@ class Optimizer(saving.Saved):
                 f"the optimizer was saved with {len(self._curved)} nonlinear constraints, and {len(self._functions)} "
                 "were given; a file holds no functions, so pass the same ones to tr.load(path, constraints=[...])"
             )
-        self._curves()
+        self._curves(self._tally.round.point)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in ("_fixed", "_curved", "_tally")}
@@ -201,18 +204,6 @@ class Optimizer(saving.Saved):
         with self._lock:
             state = copy.deepcopy(self.__getstate__())
         return object.__new__, (type(self),), state | {"_functions": self._functions}
-
-
-class _Checkpoint:
-    def __init__(self, state: State, with_contents: bool) -> None:
-        self.state, self.attributes = state, dict(vars(state))
-        arrays = [value for value in self.attributes.values() if type(value) is np.ndarray]
-        self.contents = [(array, array.copy()) for array in (arrays if with_contents else [state._table])]
-
-    def restore(self) -> None:
-        vars(self.state).update(self.attributes)
-        for array, content in self.contents:
-            array[...] = content
 
 
 def _inside(domain: Domain, start: ArrayLike) -> Floats:

@@ -70,15 +70,14 @@ class Rows(State):
         self.any_varies = bool(self.varies.any())
         self._link()
 
-    def write(self, number: int, jacobian: Any, offsets: Floats | float, lower: Floats, upper: Floats) -> None:
+    def write(self, number: int, jacobian: Any, offsets: Floats | float, limits: Floats) -> None:
         """Set one constraint's rows. They keep `jacobian`, which must be nobody else's."""
         matrix = self.matrices[number]
         matrix.fill(jacobian)
         first = matrix.first
         end = first + jacobian.shape[0]
         self.offsets[first:end] = offsets
-        self.limits[2 * first : 2 * end : 2] = upper
-        self.limits[2 * first + 1 : 2 * end : 2] = -lower
+        self.limits[2 * first : 2 * end] = limits.ravel()
 
     def jacobian(self, width: int) -> Any:
         """J as a SciPy sparse array."""

@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from tightrope.basics.compiling import kernel
+from tightrope.convex.constraints import Tangent
 from tightrope.convex.domains import flatten, project
 from tightrope.convex.methods.base import Round
 from tightrope.convex.rows import measure, pull, responses
@@ -35,8 +37,20 @@ def approach(round: Round, evaluate: Callable[[], None]) -> None:
     evaluate()
 
 
-def room(round: Round) -> Floats:
-    """For each interval of the domain, the width that the tightest fixed row leaves it, stretched to hold the start."""
+def room(round: Round, curves: Callable[[Floats], dict[int, Tangent]]) -> Floats:
+    """Each coordinate's extent, or less for an interval whose bounds are looser than the constraints.
+
+    `curves` gives the nonlinear constraints' tangents at a point.
+    """
+    domain = round.domain
+    result = np.minimum(_linear_room(round), _curved_room(round, curves))
+    for _, first, end in domain.blocks:
+        result[first:end] = np.inf
+    return np.clip(result, 1e-15 * domain.extents, domain.extents)
+
+
+def _linear_room(round: Round) -> Floats:
+    """The width that the tightest fixed row leaves, stretched to hold the start."""
     rows, domain = round.rows, round.domain
     result = np.full(domain.dimension, np.inf)
     if not len(rows.offsets):
@@ -50,9 +64,38 @@ def room(round: Round) -> Floats:
         slack = np.maximum(limits, np.bincount(i, slopes * round.point[j], height)) - least
         with np.errstate(over="ignore"):
             np.minimum.at(result, j, np.where(rows.varies | (slack <= 0), np.inf, slack)[i] / np.abs(slopes))
-    for _, first, end in domain.blocks:
-        result[first:end] = np.inf
-    return np.asarray(np.maximum(result, 1e-9 * (domain.high - domain.low)))
+    return result
+
+
+def _curved_room(round: Round, curves: Callable[[Floats], dict[int, Tangent]]) -> Floats:
+    """Halve each width until the nonlinear rows, across it, bend by little more than their slope or slack."""
+    domain, point = round.domain, round.point
+    spans, here = domain.high - domain.low, curves(point)
+    for _ in range(50 if here else 0):
+        is_too_far = np.zeros(len(point), bool)
+        for sign in 1, -1:
+            try:
+                with np.errstate(all="ignore"):
+                    there = curves(domain.project(point + sign * spans / 2))
+            except (ValueError, ArithmeticError):  # it overflowed
+                is_too_far[:] = True
+                break
+            for number, near in here.items():
+                is_too_far[_bent(near, there[number], point, spans / 2)] = True
+        if not is_too_far.any():
+            break
+        spans[is_too_far] /= 2
+    return spans
+
+
+def _bent(near: Tangent, far: Tangent, point: Floats, distances: Floats) -> Any:
+    from scipy.sparse import coo_array
+
+    values = near.jacobian @ point + near.offsets
+    allowed = np.abs(near.limits - values[:, None] * [1, -1]).min(axis=1)
+    slopes, bends = coo_array(near.jacobian), coo_array(far.jacobian - near.jacobian)
+    np.maximum.at(allowed, slopes.row, np.abs(slopes.data) * distances[slopes.col])
+    return bends.col[np.abs(bends.data) * distances[bends.col] > 4 * allowed[bends.row]]
 
 
 @kernel

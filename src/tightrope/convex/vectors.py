@@ -31,6 +31,8 @@ def floats(name: str, value: Any, shape: tuple[int, ...] | None = None) -> Float
 def finite(name: str, value: Any, shape: tuple[int, ...] | None = None) -> Floats:
     """Like `floats`, with every entry finite."""
     array = floats(name, value, shape)
+    if np.vdot(array, array) <= LARGEST**2:  # several times as fast as the exact test
+        return array
     if not (fits := np.abs(array) <= LARGEST).all():
         place = np.argwhere(np.atleast_1d(~fits))[0]
         where = f" at position {', '.join(map(str, place))}" if array.ndim else ""

@@ -64,11 +64,11 @@ def _domain_constraints(domain: Domain) -> list[Any]:
 def _mean_rows(history: Sequence[Any], domain: Domain, point: Floats) -> _Rows:
     """Each side's g, averaged over the history. In a round without that limit, it counts as zero."""
     tangents = [tangent("a constraint", constraint, domain, point) for constraint in history]
-    lower, upper = np.array([each.lower for each in tangents]), np.array([each.upper for each in tangents])
+    upper, lower = np.moveaxis(np.array([each.limits for each in tangents]) * [1, -1], -1, 0)
     is_dense = all(isinstance(each.jacobian, np.ndarray) for each in tangents)
     jacobians = [each.jacobian if is_dense else sparse.csr_array(each.jacobian) for each in tangents]
     stacked = (np.vstack if is_dense else sparse.vstack)(jacobians)
-    levels = (stacked @ point).reshape(lower.shape) + [each.offsets + np.zeros(len(each.lower)) for each in tangents]
+    levels = (stacked @ point).reshape(lower.shape) + [each.offsets + np.zeros(len(each.limits)) for each in tangents]
     is_equality = (lower == upper).all(axis=0)
     parts = []
     for sign, limits, wanted in (1, upper, True), (-1, lower, ~is_equality):

@@ -6,12 +6,9 @@ The comments use the symbols of docs/algorithms/optimistic-coco.md, which gives 
 import math
 from typing import Self
 
-import numpy as np
-
 from tightrope.basics.state import Real, Reals
 from tightrope.convex.domains import flatten, pool
 from tightrope.convex.methods.base import Method, Round
-from tightrope.convex.starting import room
 from tightrope.convex.vectors import copy, dot, recency, summing
 
 _FIRST_REACH = 0.025  # of the room that a coordinate has
@@ -33,7 +30,6 @@ class Adapting(Method):
 
     origin: Reals
     extents: Reals
-    room: Reals
     stride: Reals  # the last move
     drift: Reals  # the recent mean of x − origin
     trend: Reals  # the sum of the latest moves
@@ -54,8 +50,7 @@ class Adapting(Method):
     def started(self, round: Round) -> Self:
         method = super().started(round)
         method.origin, method.extents = round.point.copy(), round.domain.extents
-        method.room = np.minimum(method.extents, room(round))
-        method.needed = _FIRST_REACH * method.room
+        method.needed = _FIRST_REACH * round.room
         return method
 
 
@@ -66,7 +61,7 @@ def predict(self: Adapting, round: Round) -> None:
     The paper's hint is the last gradient, which doubles pure noise. This one keeps as much of the last swing about
     the mean as has lasted so far, by least squares.
     """
-    slope, mean, swing, hint, surprises, room = self.slope, self.mean, self.swing, self.hint, self.surprises, self.room
+    slope, mean, swing, hint, surprises, room = self.slope, self.mean, self.swing, self.hint, self.surprises, round.room
     copy(round.gradient, slope)
     flatten(round.domain, slope)
     persistence, swinging, share = 0.0, 0.0, 1 / round.count
@@ -90,7 +85,7 @@ def predict(self: Adapting, round: Round) -> None:
 @summing
 def follow_trends(self: Adapting, round: Round) -> None:
     """Lengthen the reach where the latest 3√t or so moves went three times as far as a random walk would."""
-    trend, wobble, stride, work, needed, room = self.trend, self.wobble, self.stride, self.work, self.needed, self.room
+    trend, wobble, stride, work, needed, room = self.trend, self.wobble, self.stride, self.work, self.needed, round.room
     fading = 1 / (3 * math.sqrt(round.count))
     for j in range(len(trend)):
         moved = (1 - fading) * trend[j] + stride[j]
@@ -109,7 +104,7 @@ def follow_trends(self: Adapting, round: Round) -> None:
 def measure_reach(self: Adapting, round: Round) -> None:
     """How far the decisions have had to go. It stands in for the diameter, which may be far too large."""
     point, origin, drift, work = round.point, self.origin, self.drift, self.work
-    needed, room, reach, extents = self.needed, self.room, self.reach, self.extents
+    needed, room, reach, extents = self.needed, round.room, self.reach, self.extents
     share, squares, movable = recency(round.count), 0.0, 0
     for j in range(len(point)):
         drift[j] += (point[j] - origin[j] - drift[j]) * share

@@ -18,6 +18,7 @@ class Round(Message):
 
     domain: Domain
     rows: Rows
+    room: Reals  # for each coordinate, about how wide the feasible set is
     count: Int  # rounds so far, this one included
     variation: Real  # V_t, this round included
     point: Reals
