@@ -7,11 +7,10 @@ from scipy.optimize import LinearConstraint, NonlinearConstraint
 
 import tightrope as tr
 from tests.convex.problems import cube, disc, paper, play
-from tightrope.evaluation.convex_backtest import backtest_optimizer as backtest
 
 
 def test_a_fixed_loss_has_little_regret_and_violation():
-    runs = [backtest(tr.Optimizer(cube(2), rows), np.tile(c, (5000, 1))) for rows, c in map(paper, range(40))]
+    runs = [tr.backtest(tr.Optimizer(cube(2), rows), np.tile(c, (5000, 1))) for rows, c in map(paper, range(40))]
     assert np.mean([run.regret for run in runs]) <= 8
     assert np.mean([run.peak_violation for run in runs]) <= 1
 
@@ -79,7 +78,7 @@ def test_under_noise_regret_grows_as_a_root_and_violation_not_at_all():
     random = np.random.default_rng(0)
     rows = LinearConstraint(random.random((10, 50)), ub=random.uniform(5, 8, 10))
     losses = random.normal(size=(40_000, 50)) - random.random(50)
-    run = backtest(tr.Optimizer(tr.Box(np.zeros(50), 1), rows), losses)
+    run = tr.backtest(tr.Optimizer(tr.Box(np.zeros(50), 1), rows), losses)
     assert run.regret < 0.3 * np.sqrt(50 * run.status.gradient_variation)  # the diameter is sqrt(50)
     assert run.violations[1000:].max() < run.peak_violation < 5
 
@@ -99,7 +98,7 @@ def test_many_parallel_rows_do_not_overshoot():
 
 def test_bounds_far_looser_than_the_constraints_cost_nothing():
     optimizer = tr.Optimizer(tr.Box([0, 0, 0], [1, 1e3, 1e7]), LinearConstraint([1, 1, 1], ub=2))
-    run = backtest(optimizer, np.tile([-3, -2, -1], (1000, 1)))
+    run = tr.backtest(optimizer, np.tile([-3, -2, -1], (1000, 1)))
     assert run.best == pytest.approx([1, 1, 0], abs=1e-6)
     assert abs(run.regret) < 30
     assert run.peak_violation < 5

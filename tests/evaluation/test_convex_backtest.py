@@ -2,6 +2,8 @@ import itertools
 import json
 
 import numpy as np
+import pandas as pd
+import polars as pl
 import pytest
 from scipy import sparse
 from scipy.optimize import LinearConstraint
@@ -9,7 +11,6 @@ from scipy.optimize import LinearConstraint
 import tightrope as tr
 from tests.convex.problems import cube, disc, paper, play
 from tightrope.evaluation import experiments
-from tightrope.evaluation.convex_backtest import backtest_optimizer as backtest
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -17,7 +18,7 @@ def test_regret_and_violation_agree_with_a_loop_and_the_best_vertex(seed):
     rows, c = paper(seed)
     losses = c + np.random.default_rng(seed).normal(size=(200, 2))
     optimizer = tr.Optimizer(cube(2), rows)
-    result = backtest(optimizer, losses, against=[tr.baselines.YuNeely(200)])
+    result = tr.backtest(optimizer, losses, against=[tr.baselines.YuNeely(200)])
     assert optimizer.status().decisions == 0
 
     A, b = np.vstack([rows.A, np.eye(2), -np.eye(2)]), np.r_[rows.ub, np.ones(4)]
@@ -36,7 +37,7 @@ def test_regret_and_violation_agree_with_a_loop_and_the_best_vertex(seed):
 @pytest.mark.parametrize("unit", [1e-8, 1, 1e8])
 def test_the_best_point_of_curved_problems_has_its_closed_form(unit):
     def best(domain, constraints, losses):
-        return backtest(tr.Optimizer(domain, constraints), losses).best
+        return tr.backtest(tr.Optimizer(domain, constraints), losses).best
 
     linear = np.array([[1, 3], [2, 1]]) * unit
     assert best(tr.Ball([1, 1], 5), [], linear) == pytest.approx([-2, -3], abs=1e-5)
@@ -50,24 +51,31 @@ def test_the_best_point_of_curved_problems_has_its_closed_form(unit):
 
 def test_the_best_point_meets_revealed_constraints_on_average():
     revealed = [[LinearConstraint([[1]], ub=0.1)], None, [LinearConstraint([[3]], ub=0.9)], [LinearConstraint([[9]])]]
-    result = backtest(tr.Optimizer(cube(1)), -np.ones((4, 1)), constraints=revealed)
+    result = tr.backtest(tr.Optimizer(cube(1)), -np.ones((4, 1)), constraints=revealed)
     assert result.best == pytest.approx([0.25])
-    result = backtest(tr.Optimizer(cube(1)), -np.ones((2, 1)), constraints=[disc(0.1), disc(0.7)])
+    result = tr.backtest(tr.Optimizer(cube(1)), -np.ones((2, 1)), constraints=[disc(0.1), disc(0.7)])
     assert result.best == pytest.approx([0.5])
 
 
 @pytest.mark.parametrize("constraint", [LinearConstraint([1, 1], lb=3), disc(1, center=5.0)])
 def test_without_a_feasible_point_there_is_no_regret(constraint):
-    result = backtest(tr.Optimizer(cube(2), constraint), np.ones((50, 2)))
+    result = tr.backtest(tr.Optimizer(cube(2), constraint), np.ones((50, 2)))
     assert (result.best, result.regret) == (None, None)
     assert "infeasible" in result.report().html()
     assert json.loads(json.dumps(result.to_dict()))["violation"] == result.violation > 0
 
 
+def test_losses_may_be_a_file_or_a_frame(tmp_path):
+    (tmp_path / "losses.csv").write_text("a,b\n1,0.5\n-2,0.25\n3,1\n")
+    optimizer, losses = tr.Optimizer(cube(2)), np.array([[1, 0.5], [-2, 0.25], [3, 1]])
+    for table in tmp_path / "losses.csv", pl.DataFrame(losses), pd.DataFrame(losses):
+        assert tr.backtest(optimizer, table).to_dict() == tr.backtest(optimizer, losses).to_dict()
+
+
 def test_a_given_best_point_and_a_used_optimizer():
     optimizer = tr.Optimizer(cube(1), LinearConstraint([[1]], ub=5), start=[1])
     play(optimizer, [[-1]] * 10)
-    result = backtest(optimizer, [[-1]] * 3, best=[0], against=[tr.AutoCOCO()])
+    result = tr.backtest(optimizer, [[-1]] * 3, best=[0], against=[tr.AutoCOCO()])
     assert (result.regret, result.violation) == (-3, -12)
     assert len(result.runs) == 2
 
@@ -84,7 +92,7 @@ def test_a_given_best_point_and_a_used_optimizer():
 )
 def test_bad_input_is_refused(losses, options, message):
     with pytest.raises((ValueError, TypeError), match=message):
-        backtest(tr.Optimizer(cube(2)), losses, **options)
+        tr.backtest(tr.Optimizer(cube(2)), losses, **options)
 
 
 def test_the_figure_shows_who_keeps_the_constraints():

@@ -105,9 +105,8 @@ class Optimizer(saving.Saved):
     def status(self) -> Status:
         """The number of rounds, the gradient variation, and each row's violation, shadow price and state."""
         with self._lock:
-            return summarize(
-                self._tally, [self._name(number) for number in range(len(self._tally.round.rows.matrices))]
-            )
+            numbers = range(len(self._tally.round.rows.matrices))
+            return summarize(self._tally, [self._name(number) for number in numbers])
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the whole state to a file, which `tr.load` opens."""
@@ -124,9 +123,8 @@ class Optimizer(saving.Saved):
         # All input is checked by now. Only a method that meets new rows, or the second call of `function`, can fail.
         checkpoints = []
         if new or function:
-            whole = (
-                self._checkpoint.refresh() if self._checkpoint else Checkpoint(tally, tally.round, tally.method, rows)
-            )
+            kept = self._checkpoint
+            whole = kept.refresh() if kept else Checkpoint(tally, tally.round, tally.method, rows)
             changing = [rows.matrices[number] for number in tangents if number < len(rows.matrices)]
             checkpoints, self._checkpoint = [whole, Checkpoint(*changing, shallow=True)], None if new else whole
         try:

@@ -1,6 +1,7 @@
 """The backtest of an `Optimizer`: regret against the best fixed feasible point, with the violation beside it."""
 
 import copy
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +17,7 @@ from tightrope.convex.vectors import Floats, finite
 from tightrope.evaluation.convex_hindsight import best_point
 from tightrope.evaluation.drawing import Chart, Line
 from tightrope.evaluation.page import Report, Result, Table, plain
+from tightrope.files.tables import read_table
 
 _POINTS = 400  # on a drawn curve
 _ROWS = 20  # in the table of constraints
@@ -151,6 +153,8 @@ def backtest_optimizer(
 def _checked(losses: Any, dimension: int) -> Floats | Sequence[Loss]:
     if isinstance(losses, list | tuple) and losses and all(map(callable, losses)):
         return losses
+    if isinstance(losses, str | os.PathLike):
+        losses = read_table(losses)
     table = finite("losses, unless it is a list of functions,", losses)
     if table.ndim != 2 or table.shape[1] != dimension or not len(table):
         raise ValueError(f"losses must have a row for each round and {dimension} columns, not shape {table.shape}")
