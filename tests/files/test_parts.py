@@ -5,6 +5,7 @@ import pytest
 
 import tightrope as tr
 from tests.files.samples import spec
+from tightrope import baselines
 from tightrope.files import parts, specs
 from tightrope.files.specs import Spec
 
@@ -34,13 +35,18 @@ def test_a_spec_builds_the_bandit_that_it_describes():
     }
 
 
-def test_settings_reach_the_class(monkeypatch):
-    class Wide(tr.Mean):
-        def __init__(self, width=1, *, depth=1):
-            self.size = width, depth
+def test_every_policy_and_model_can_be_named():
+    everything = [getattr(module, name) for module in (tr, baselines) for name in dir(module)]
+    for make, base in (parts.policy, tr.Policy), (parts.model, tr.Model):
+        classes = {each for each in everything if inspect.isclass(each) and issubclass(each, base)} - {
+            base,
+            tr.Regressor,
+        }
+        assert {type(make(each.__name__)) for each in classes} == classes != set()
 
-    monkeypatch.setattr(tr, "Mean", Wide)
-    assert parts.model({"kind": "mean", "width": 2, "depth": 3}).size == (2, 3)
+
+def test_settings_reach_the_class():
+    assert parts.policy({"kind": "optimistic3", "alpha": 3.5}).alpha == 3.5
 
 
 @pytest.mark.parametrize(

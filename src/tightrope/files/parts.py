@@ -33,7 +33,7 @@ def _make(role: str, given: object, modules: list[str]) -> Any:
     for key in settings:
         if key not in parameters:
             raise unknown(f"{found.__name__} setting", key, parameters)
-    if "estimator" in parameters:
+    if len(arguments.args) - 1 > len(arguments.defaults or ()):  # only an estimator has no default
         raise ValueError(f"{found.__name__} takes a Python object, so a spec cannot name it")
     return found(**settings)
 
