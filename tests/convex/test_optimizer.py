@@ -38,6 +38,13 @@ def test_status_agrees_with_a_tally_of_the_decisions():
     ]
 
 
+def test_a_binding_row_does_not_flicker_under_noise():
+    optimizer = tr.Optimizer(tr.Simplex(3), LinearConstraint([1, 0, 0], ub=0.4))
+    for losses in np.random.default_rng(0).normal([-0.3, -0.1, 0], 1, (20, 200, 3)):
+        play(optimizer, losses)
+        assert optimizer.status().states == ["binding"]
+
+
 def test_status_before_the_first_round():
     (row,) = tr.Optimizer(cube(2), LinearConstraint([1, 1], lb=0.5)).status().constraints
     assert (row.limit, row.violation, row.shadow_price, row.state) == (0.5, 0, 0, "ok")

@@ -71,7 +71,9 @@ def summarize(tally: Tally, names: list[str]) -> Status:
         jacobian = rows.jacobian(round.domain.dimension)
         spreads = _spreads(round)
         tolerance = _TOLERANCE * spreads + 1e-12 * np.abs(limits[side])
-        states[seen[side] & ((excess > -tolerance) | (round.prices[side] > 0))] = "binding"
+        # Under noise a price comes and goes, so its recent mean counts too if it is felt beside the gradient.
+        is_felt = np.abs(prices) * spreads > 0.01 * (np.linalg.norm(round.gradient * round.domain.extents) or np.inf)
+        states[seen[side] & ((excess > -tolerance) | (round.prices[side] > 0) | is_felt)] = "binding"
         states[excess > tolerance] = "violated"
         doubtful = np.repeat((excess > tolerance) | ~rows.varies, 2)  # one bad draw of a changing row proves nothing
         scales = np.where(spreads, spreads, 1.0)
