@@ -90,6 +90,8 @@ def test_a_row_of_totals_is_not_replayed(save):
 def test_a_retyped_label_and_an_empty_feature_are_mentioned(save):
     with pytest.warns(UserWarning, match="'café' and 'Café.'"):
         read_rounds(save(changed(TABLE, 3, "topic", "Café.")), spec())
+    with pytest.warns(UserWarning, match="count as two labels"):
+        read_rounds(save(changed(TABLE, 3, "topic", "say “hi”, then; go")), spec())
     with pytest.warns(UserWarning, match="'topic' is empty"):
         read_rounds(columns(TABLE) | {"topic": [None] * 3}, spec())
 

@@ -7,6 +7,7 @@ import polars as pl
 
 GROUPED = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"  # 1,234 is a little over one in Germany and over a thousand in Britain
 _MISSING = ["", "-", "–", "—", "?", "na", "n/a", "#n/a", "nan", "null", "none", "\\n"]
+_STRAIGHT = str.maketrans("‘’“”–—", "''\"\"--")
 _TRUTHS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
 _AMOUNT = r"^[-+−(]?(\p{Sc} ?-?[\d.,\s]+|\d[\d.,\s]*( ?[%\p{Sc}]| \p{L}{1,5})|\d+([.,\s]\d+)*)\)?$"
 _DATE = r"^\d{4}[-/]\d\d[-/]\d\d([T ]\d\d:\d\d|$)"
@@ -14,8 +15,8 @@ _ZONE = r"(:\d\d[.\d]*) ?(Z|UTC|[-+]\d\d(:?\d\d)?)$"
 
 
 def folded(name: object) -> str:
-    """A name without the differences that retyping brings: letter case, spaces, hyphens and underscores."""
-    parts = unicodedata.normalize("NFKC", str(name)).casefold().split(":")
+    """A name without the differences that retyping brings: letter case, spaces, dashes and curly quotes."""
+    parts = unicodedata.normalize("NFKC", str(name)).casefold().translate(_STRAIGHT).split(":")
     return ":".join(re.sub(r"[\s_-]+", "_", part.strip()) for part in parts)
 
 
