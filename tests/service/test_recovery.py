@@ -2,10 +2,11 @@
 
 import asyncio
 import itertools
+import random
 import shutil
 import sqlite3
 import sys
-from contextlib import closing
+from contextlib import closing, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -126,6 +127,67 @@ def test_recovery_repeats_the_logged_choices_whatever_the_algorithm_now_prefers(
 
     monkeypatch.setattr(tr, "load", load_another)
     assert Keeper(tmp_path / "demo", SPEC).status() == before
+
+
+def test_features_that_a_replay_refuses_do_not_stop_a_restart(tmp_path, caplog):
+    held = Keeper(tmp_path / "demo", SPEC)
+    first = run(held, "decide", context={"size": 1})
+    held.journal.record("decide", first | {"id": first["id"] + 1, "context": {"size": "big"}})
+    held.store.commit()
+    crash(held)
+    assert Keeper(tmp_path / "demo", SPEC).status()["constraints"][0]["level"] == 8
+    assert "without its features" in caplog.text
+
+
+def random_call(rng, ids):
+    def context():
+        return {"group": rng.choice("ab"), rng.choice("xyz"): rng.choice([0.5, 2.0, None, rng.choice([1, "odd"])])}
+
+    count, id = rng.randint(0, 5), rng.choice(ids[-8:])
+    outcomes = dict(rng.sample([("usd", rng.randint(-1, 4)), ("quality", rng.randint(0, 1))], rng.randint(1, 2)))
+    offer = rng.choice([{}, {"among": ["large"]}, {"among": ["small", "large"], "known": {"usd": [0, 3]}}])
+    return rng.choice(
+        [
+            *[("decide", {"context": context(), "id": rng.choice([None, rng.randrange(999)]), **offer})] * 4,
+            *[("learn", {"id": id, "outcomes": outcomes})] * 4,
+            ("decide_many", {"contexts": [context() for _ in range(count)]}),
+            ("learn_many", {"ids": rng.choices(ids[-8:], k=2), "outcomes": {"usd": [1, 1]}}),
+            ("cancel", {"id": id}),
+            (rng.choice(["add_action", "remove_action"]), {"name": rng.choice(["huge", "large"])}),
+            ("set_limit", {"name": "usd", "limits": {"total": rng.randint(10, 60)}}),
+        ]
+    )
+
+
+@pytest.mark.parametrize(
+    "top", ["expire_after = 5", 'expire_after = "2h"\ndefaults = {quality = 0}', 'fallback = "small"']
+)
+def test_any_run_of_calls_and_refusals_recovers_to_the_same_books(tmp_path, top):
+    def books(status):
+        keys = ("limit", "level", "spent", "reserved")
+        return status | {"constraints": [[each[key] for key in keys] for each in status["constraints"]]}
+
+    spec = (
+        top
+        + SPEC.replace("2000", "40")
+        + 'period = "day"\n[[constraints]]\nkind = "parity"\noutcome = "usd"\nby = "group"'
+    )
+    rng, now, ids = random.Random(0), 1.8e9, ["none"]
+    held = Keeper(tmp_path / "demo", spec, lambda: now)
+    for step in range(400):
+        now += rng.expovariate(1 / 900)
+        held.journal.tick()
+        name, body = random_call(rng, ids)
+        with suppress(ValueError, TypeError, tr.BudgetExhausted):
+            reply = getattr(calls, name)(held.bandit, held.journal, body)
+            ids += reply.get("ids") or [reply.get("id", ids[-1])]
+        if step % 100 == 99:
+            before = held.status()
+            held.store.commit()
+            crash(held)
+            held = Keeper(tmp_path / "demo", spec, lambda: now)  # noqa: B023
+            assert books(held.status()) == books(before)
+    assert before["decisions"] > 30
 
 
 def test_a_replay_runs_on_the_logged_clock(tmp_path):

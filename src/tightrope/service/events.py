@@ -1,5 +1,6 @@
 """What the log's events mean: how they are recorded, replayed and summed up. docs/reference/service.md lists them."""
 
+import logging
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
@@ -8,7 +9,7 @@ from tightrope.basics.errors import UnknownDecision
 from tightrope.service.store import Event, StorageError, Store
 
 if TYPE_CHECKING:
-    from tightrope import Bandit
+    from tightrope import Bandit, Decision
 
 _REDO = ("action", "probability", "is_fallback", "context", "among", "action_features", "known")
 
@@ -55,7 +56,7 @@ def replay(bandit: "Bandit", journal: Journal, after: int) -> None:
 def _apply(bandit: "Bandit", kind: str, body: dict[str, Any]) -> None:
     match kind:
         case "decide":
-            if bandit.redo(**{key: body[key] for key in _REDO if key in body}).id != serial(body):
+            if _redo(bandit, {key: body[key] for key in _REDO if key in body}).id != serial(body):
                 raise ValueError("the decision came back with another id")
         case "refusal":
             bandit.redo_refusal()
@@ -73,6 +74,16 @@ def _apply(bandit: "Bandit", kind: str, body: dict[str, Any]) -> None:
             bandit.warm_start(body["log"])
         case _:
             raise ValueError(f"no event is called {kind!r}")
+
+
+def _redo(bandit: "Bandit", given: dict[str, Any]) -> "Decision":
+    """The books matter more than one lesson: features that were taken once must not stop a restart if refused now."""
+    try:
+        return bandit.redo(**given)
+    except (ValueError, TypeError) as error:
+        logging.getLogger("tightrope").warning("a decision is replayed without its features: %s", error)
+        given["context"] = {each.by: given["context"][each.by] for each in bandit.constraints if hasattr(each, "by")}
+        return bandit.redo(**given)
 
 
 def serial(body: dict[str, Any]) -> Any:
