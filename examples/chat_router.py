@@ -14,7 +14,7 @@ import time
 from typing import Annotated, Any, Literal
 
 import httpx
-from fastapi import FastAPI, HTTPException, Response
+from fastapi import Depends, FastAPI, HTTPException, Request, Response
 from fastapi.middleware.trustedhost import TrustedHostMiddleware
 from pydantic import BaseModel, Field
 
@@ -42,9 +42,14 @@ def cost(model: str, tokens_in: int, tokens_out: int) -> float:
     return (PRICES[model][0] * tokens_in + PRICES[model][1] * tokens_out) / 1e6
 
 
+def refuse_web_pages(request: Request) -> None:
+    if "origin" in request.headers:
+        raise HTTPException(403, "a web page cannot use this router")
+
+
 def build(router: Client, upstream: httpx.Client) -> FastAPI:
-    app = FastAPI(docs_url=None, redoc_url=None)
-    # This example has no log-in of its own, so it answers only to local names.
+    # This example has no log-in of its own, so it answers only to local programs.
+    app = FastAPI(docs_url=None, redoc_url=None, dependencies=[Depends(refuse_web_pages)])
     app.add_middleware(TrustedHostMiddleware, allowed_hosts=["127.0.0.1", "localhost"])
 
     @app.post("/v1/chat/completions")

@@ -34,6 +34,7 @@ def test_the_router_bills_what_the_provider_does_and_stops_at_the_budget(start):
         def ask(text):
             return user.post("chat/completions", json={"model": "any", "messages": [{"role": "user", "content": text}]})
 
+        assert user.post("feedback", json={"id": 1, "quality": 1}, headers={"Origin": "null"}).status_code == 403
         assert (ask("fail").status_code, router.status().constraints[0].level) == (500, 0)
         for _ in range(100):
             if (reply := ask("hello")).is_error:

@@ -37,7 +37,7 @@ def crash(held):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it shares a port in Linux's way")
 def test_kills_under_load_lose_nothing_and_double_nothing(tmp_path):
-    result = service_kills.run(tmp_path, kills=2)
+    result = service_kills.run(tmp_path, kills=3)
     assert result.pop("decisions") > 0
     assert result == {"lost": 0, "doubled": 0, "totals agree": True}
 
