@@ -144,6 +144,21 @@ def test_bad_options_are_named(options, words):
         tr.backtest(router(), TABLE, **options)
 
 
+def test_a_misspelt_option_is_named():
+    with pytest.raises(TypeError, match="did you mean 'trials'"):
+        tr.backtest(router(), TABLE, trails=3)
+
+
+def test_spending_is_drawn_against_its_pace_in_a_few_periods_and_by_period_in_many():
+    table = TABLE.with_columns(time=20_000 * DAY + pl.int_range(600) * DAY / 200)
+    for period, points in ("day", 200), ("hour", 72):
+        bandit = router(tr.Budget("usd", total=400, period=period), horizon=None)
+        result = tr.backtest(bandit, table, trials=1)
+        spent = result.report().charts[2].lines[0].y
+        assert len(spent) == points
+        assert max(spent) == pytest.approx(result.bandit.levels["usd"].mean, abs=10)
+
+
 def test_a_long_table_is_taken_in_parts_with_the_same_result(result, monkeypatch):
     log = logged(TABLE)
     whole = tr.evaluate(router(), log)

@@ -158,8 +158,11 @@ def backtest_bandits(
     jobs: int | None = None,
     cluster: Any = None,
     progress: Callable[[float], object] | None = None,
+    **others: Any,
 ) -> list[Backtest]:
     """Backtest bandits that differ only in their limits, on the same orders of the rows."""
+    for name in others:
+        raise TypeError(str(unknown("option", name, backtest_bandits.__kwdefaults__ or ())))
     seeds = framing.seeds(bandits[0], seed, whole("trials", trials, at_most=100_000))
     delay, known = whole("delay", delay, at_least=0), [known] if isinstance(known, str) else list(known)
     for name in known:

@@ -148,14 +148,18 @@ def _curve(axes: "Axes", line: Line, colour: str) -> Any:
 
 def _frame(axes: "Axes", chart: Chart) -> None:
     from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
-    from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
+    from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
     for name, axis, set_scale in (("x", axes.xaxis, axes.set_xscale), ("y", axes.yaxis, axes.set_yscale)):
         if isinstance(locator := axis.get_major_locator(), AutoDateLocator):
             axis.set_major_formatter(ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
+            axis.get_offset_text().set_fontsize(8.5)
             continue
         if chart.log in (True, name):
             set_scale("log")
+            low, high = axis.get_view_interval()
+            if high < 2000 * low:
+                axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 200 * low else (1, 3)))
             axis.set_minor_formatter(NullFormatter())
         else:
             axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 2.5, 5, 10]))

@@ -18,7 +18,8 @@ from tightrope.evaluation.trials import Floats
 _CELLS = 64  # more cells take fewer passes over the table, and longer to mix
 _GAP = 1e-8
 _CHUNK = 2**16  # entries of the table that are priced at once, to stay in the cache
-_PRECISE = {"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-9}
+_OPTIONS = {"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-9, "presolve": False}
+_INFEASIBLE = 2
 
 
 def best_mix(problem: Problem) -> Floats | None:
@@ -27,7 +28,8 @@ def best_mix(problem: Problem) -> Floats | None:
     plans = [pools.sums(problem.always(action)).ravel() for action in range(problem.shape[1])]
     plans += [0 * plans[0]] * problem.may_skip
     rows, gains = np.column_stack([pools.rows @ plan for plan in plans]), np.array(plans) @ pools.gain
-    mixed = linprog(-gains, rows, pools.room, np.ones((1, len(plans))), [1], options=_PRECISE)
+    gains[problem.shape[1] :] -= 1e-8  # an action that does nothing is preferred to a refusal
+    mixed = _solve(-gains, rows, pools.room, np.ones((1, len(plans))))
     return np.maximum(mixed.x[: problem.shape[1]], 0) if mixed.success else None
 
 
@@ -62,7 +64,14 @@ def _mix(pools: "_Pools", plans: Any, cells: Ints, gain: Floats, seeking: bool) 
     rows = sparse.hstack([pools.rows @ plans, -sparse.eye_array(len(pools.room), slacks)])
     ones = sparse.csc_array((np.ones(len(cells)), (cells, np.arange(len(cells)))), (pools.count, len(cells) + slacks))
     costs = np.r_[-(plans.T @ gain), np.ones(slacks)]
-    return linprog(costs, rows, pools.room, ones, np.ones(pools.count), options=_PRECISE)
+    return _solve(costs, rows, pools.room, ones)
+
+
+def _solve(costs: Floats, rows: Any, room: Floats, ones: Any) -> Any:
+    result = linprog(costs, rows, room, ones, np.ones(ones.shape[0]), options=_OPTIONS)
+    if not result.success and result.status != _INFEASIBLE:  # which must not be reported as limits that cannot be kept
+        raise ValueError(f"the hindsight optimum could not be computed: {result.message}")
+    return result
 
 
 class _Pools:
@@ -123,7 +132,8 @@ class _Pools:
             if self.problem.available is not None:
                 scores[~self.problem.available[part]] = -np.inf
             best = scores.argmax(1)
-            best[scores[np.arange(len(best)), best] <= (0 if self.problem.may_skip else -np.inf)] = -1
+            if self.problem.may_skip:
+                best[scores[np.arange(len(best)), best] < 0] = -1
             choices[part] = best
         return self.sums(self.problem.chosen(choices))
 

@@ -52,9 +52,10 @@ class Limit:
 
     def describe(self) -> str:
         low, high = self.bounds
+        least, most = (f"{bound:,.0f}" if 1e5 < abs(bound) < 1e15 else f"{bound:,.6g}" for bound in self.bounds)
         if math.isfinite(low) and math.isfinite(high):
-            return f"{low:,.6g} to {high:,.6g}"
-        return f"≤ {high:,.6g}" if math.isfinite(high) else f"≥ {low:,.6g}"
+            return f"{least} to {most}"
+        return f"≤ {most}" if math.isfinite(high) else f"≥ {least}"
 
     def to_dict(self) -> dict[str, Any]:
         return {"name": self.name, "kind": self.kind, "at_least": self.bounds[0], "at_most": self.bounds[1]}
@@ -120,8 +121,11 @@ class BudgetLimit(Limit):
         spent = series[self.of]
         if spent.min() >= 0:
             return float(np.bincount(self.groups, spent).max())
-        periods = np.split(spent, np.cumsum(self.sizes)[:-1])  # a later refill does not excuse an overdraft
-        return max(float(period.cumsum().max()) for period in periods)
+        return float(self.so_far(spent).max())  # a later refill does not excuse an overdraft
+
+    def so_far(self, spent: Floats) -> Floats:
+        """After each round, the sum since its period began."""
+        return np.concatenate([period.cumsum() for period in np.split(spent, self.sizes.cumsum()[:-1])])
 
 
 @dataclass(frozen=True)

@@ -21,8 +21,9 @@ _STYLE = """
 .tightrope h1 {font-size: 24px; margin: 20px 0 8px}
 .tightrope h2 {font-size: 16px; margin: 24px 0 6px}
 .tightrope .table {overflow-x: auto}
-.tightrope table {border-collapse: collapse; width: 100%; font-size: 14px; font-variant-numeric: tabular-nums}
-.tightrope th, .tightrope td {padding: 6px 10px; text-align: right; border-bottom: 1px solid #e4e7eb}
+.tightrope table {border-collapse: collapse; min-width: min(100%, 480px); font-size: 14px;
+  font-variant-numeric: tabular-nums}
+.tightrope th, .tightrope td {padding: 6px 14px; text-align: right; border-bottom: 1px solid #e4e7eb}
 .tightrope th {color: #66707a; font-weight: 600; border-color: #66707a; vertical-align: bottom}
 .tightrope .words {text-align: left}
 .tightrope :not(.words) + .words {padding-left: 32px}

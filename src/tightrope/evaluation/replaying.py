@@ -13,6 +13,7 @@ from tightrope.evaluation.scores import Tally
 from tightrope.evaluation.trials import Floats
 from tightrope.files.rounds import Rounds
 
+PERIODS_TRACED = 8  # any more are drawn as one point each
 _STEPS = 200
 _PART_ROWS, _PART_CELLS = 2**15, 2**20
 _ROUND_STEPS = ("estimate", "absorb", "choose", "hear")
@@ -24,7 +25,7 @@ class Trial:
 
     tally: Tally
     earned: Floats  # the objective's mean so far
-    levels: list[Floats]  # each limit's level so far, or for a budget with periods, what was spent in each
+    levels: list[Floats]  # each limit's level so far, or for a budget of many periods, what was spent in each
     prices: Floats  # (steps, limits)
     choices: Ints  # (steps, actions + 1): how often each was chosen, and then how often none was
 
@@ -86,6 +87,8 @@ def is_compiled(bandit: Bandit) -> bool:
 
 
 def _course(limit: Limit, series: Series, steps: Ints) -> Floats:
-    if isinstance(limit, BudgetLimit) and limit.starts is not None:
+    if not isinstance(limit, BudgetLimit):
+        return limit.running(series, steps)
+    if len(limit.sizes) > PERIODS_TRACED:
         return np.bincount(limit.groups, series[limit.of]).astype(float)
-    return limit.running(series, steps)
+    return limit.so_far(series[limit.of]).take(np.bincount(steps).cumsum() - 1).astype(float)

@@ -58,11 +58,13 @@ def score(policy: str, tallies: Sequence[Tally], limits: Sequence[Limit], roundi
         excesses = np.abs([limit.excess(value, rounding) for value in values])
         broken |= excesses > 0
         if excesses.any():
-            breaches.append(limit.breach(values[excesses.argmax()]))
+            size = max(abs(bound) for bound in limit.bounds if np.isfinite(bound)) or 1.0
+            breaches.append((excesses.max() / size, limit.breach(values[excesses.argmax()])))
     verdict = "yes"
     if breaches:
+        worst_first = [words for _, words in sorted(breaches, reverse=True)]
         start = f"in {np.sum(~broken)} of {len(broken)} trials" if not broken.all() else "no"
-        verdict = f"{start}{'; at worst' if len(broken) > 1 else ':'} {listed(breaches)}"
+        verdict = f"{start}{'; at worst' if len(broken) > 1 else ':'} {listed(worst_first)}"
     return Score(policy, totals, levels, spread([tally.refused for tally in tallies]), not breaches, verdict)
 
 

@@ -29,6 +29,7 @@ class Sweep(Result):
     limit: str
     bound: str
     backtests: dict[float, Backtest]
+    _kind: str
 
     def to_dict(self) -> dict[str, Any]:
         backtests = [{"value": value} | each.to_dict() for value, each in self.backtests.items()]
@@ -55,7 +56,7 @@ class Sweep(Result):
             for score in results[-1].best_actions()
         ]
         tables = [
-            Table(f"The bandit at each value of {self.bound}, and the {first.objective} of two rivals", columns, rows),
+            Table(f"The bandit at each limit, beside two rivals' {first.objective} within it", columns, rows),
             Table("Single actions", ["Policy", objective, level, "Limits kept"], singles),
         ]
         notes = list(
@@ -76,12 +77,12 @@ class Sweep(Result):
         return f"up to {kept[-1]:,.9g}" if self.bound == "at_least" else f"from {kept[0]:,.9g}"
 
     def _mixes(self) -> list[Score]:
-        """The best mixes and, where no other limit rules them out, the single actions at the corners between them."""
+        """The best mixes, and the single actions at the corners between them."""
         results = self.backtests.values()
         mixes = [each.best_mix for each in results if each.best_mix]
-        for each in results:
-            if len(each.limits) == 1 and each.limits[0].kind != "parity" and each.mix:
-                mixes += [each.always[action] for action, weight in each.mix.items() if weight > 0]
+        mixed = dict.fromkeys(action for each in results for action, weight in (each.mix or {}).items() if weight > 0)
+        if self._kind != "parity":  # whose level is far from linear in the mix
+            mixes += [each.always[action] for each in results for action in mixed if each.always[action].kept]
         return sorted(mixes, key=lambda score: score.levels[self.limit].mean)
 
     def _charts(self) -> list[Chart]:
@@ -100,8 +101,7 @@ class Sweep(Result):
             _straight(line("Best fixed mix", self._mixes(), dashed=True)),
             *(line(score.policy, [score]) for score in results[-1].best_actions()[:6]),
         ]
-        kind = next(limit.kind for limit in results[0].limits if limit.name == self.limit)
-        xlabel = f"{self.limit} spent" if kind == "budget" else f"Level of {self.limit}"
+        xlabel = f"{self.limit} spent" if self._kind == "budget" else f"Level of {self.limit}"
         log = "x" if _wide(np.concatenate([np.ravel(each.x) for each in lines])) else False
         mean, low, high = np.transpose([each.bandit.levels[self.limit] for each in results])
         used = [Line(lines[0].label, values, mean, low, high, dots=True), Line("Limit", values, values, reference=True)]
@@ -156,7 +156,7 @@ def sweep(
     if not bandits:
         raise ValueError(f"give at least one value of {limit!r} to try")
     results = backtest_bandits(list(bandits.values()), rounds, **options)
-    return Sweep(limit, bound, dict(zip(bandits, results, strict=True)))
+    return Sweep(limit, bound, dict(zip(bandits, results, strict=True)), bandit.constraints[place].kind)
 
 
 def _span(problem: Problem, place: int) -> list[float]:

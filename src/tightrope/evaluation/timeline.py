@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from tightrope.evaluation.drawing import Chart, Line
 from tightrope.evaluation.limits import BudgetLimit, Ints, Limit
+from tightrope.evaluation.replaying import PERIODS_TRACED
 from tightrope.evaluation.trials import Floats, interval
 
 _LINES_SHOWN = 8
@@ -30,7 +31,7 @@ class Timeline:
 
     def limit(self, limit: Limit, curves: ArrayLike) -> Chart:
         title = f"{limit.kind.capitalize()}: {limit.name}"
-        if isinstance(limit, BudgetLimit) and limit.starts is not None:
+        if isinstance(limit, BudgetLimit) and limit.starts is not None and len(limit.sizes) > PERIODS_TRACED:
             x = _dates(limit.starts)
             lines = [_band("Bandit", x, curves, dots=len(x) <= 40), _bound("Limit", x, limit.high)]
             highest = max(limit.high, np.max(curves))
@@ -39,10 +40,13 @@ class Timeline:
         lines = [_band("Bandit", self.x, curves)]
         lines += [_bound("Limit", self.x, bound) for bound in limit.bounds if math.isfinite(bound)]
         if isinstance(limit, BudgetLimit):
-            pace = Line("Even pace", self.x, limit.high * self.ends / self.ends[-1], dashed=True, reference=True)
+            even = limit.so_far(limit.high / limit.sizes[limit.groups])[self.ends - 1]
+            pace = Line("Even pace", self.x, even, dashed=True, reference=True)
             return Chart(title, self.xlabel, "Spent so far", [*lines, pace])
         words = {"parity": "Widest gap so far", "share": "Share so far"}.get(limit.kind, "Mean so far")
-        words = f"Per {limit.per} so far" if limit.kind == "average" and isinstance(limit.per, str) else words
+        words = (
+            f"{limit.of} per {limit.per} so far" if limit.kind == "average" and isinstance(limit.per, str) else words
+        )
         return Chart(title, self.xlabel, words, lines, ylim=_settled(lines))
 
     def price(self, limit: Limit, curves: ArrayLike, objective: str) -> Chart:
