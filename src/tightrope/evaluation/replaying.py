@@ -91,4 +91,4 @@ def _course(limit: Limit, series: Series, steps: Ints) -> Floats:
         return limit.running(series, steps)
     if len(limit.sizes) > PERIODS_TRACED:
         return np.bincount(limit.groups, series[limit.of]).astype(float)
-    return limit.so_far(series[limit.of]).take(np.bincount(steps).cumsum() - 1).astype(float)
+    return np.asarray(limit.so_far(series[limit.of])[np.bincount(steps).cumsum() - 1])
