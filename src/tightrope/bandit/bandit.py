@@ -180,8 +180,8 @@ class Bandit(saving.Saved):
         with self._changing() as parts:
             changes.remove_action(parts, name)
 
-    def set_limit(self, name: str, /, **limits: float) -> None:
-        """Change a constraint's `total`, `at_most`, `at_least` or `tolerance`."""
+    def set_limit(self, name: str, /, **limits: Any) -> None:
+        """Change a constraint's `total`, `max_cost`, `at_most`, `at_least` or `tolerance`."""
         with self._changing() as parts:
             changes.set_limit(parts, name, limits)
 

@@ -1,6 +1,6 @@
 """Change the menu or a limit of a running bandit, keeping what it has learned and spent."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -9,12 +9,14 @@ import numpy as np
 from tightrope.bandit.constraints import Budget
 from tightrope.bandit.ledger.rows import row_sum
 from tightrope.bandit.parts import Parts
+from tightrope.bandit.settings import check_action
 from tightrope.basics.checks import number, unknown
 
 
 def add_action(parts: Parts, action: Hashable, max_cost: Any) -> None:
     if parts.settings.actions is None:
         raise ValueError("this bandit has no named actions: its actions are the rows of action_features")
+    check_action(action)
     constraints = [
         replace(limit, max_cost={**limit.max_cost, action: cost})
         if isinstance(limit, Budget)
@@ -29,10 +31,13 @@ def add_action(parts: Parts, action: Hashable, max_cost: Any) -> None:
         and action not in parts.settings.actions
     ):
         raise ValueError("max_cost was given, but no budget has a max_cost for each action")
-    parts.settings = replace(
+    settings = replace(
         parts.settings, removed=parts.slots, actions=(*parts.settings.actions, action), constraints=constraints
     )
-    parts.slots.setdefault(parts.settings.actions[-1], len(parts.slots))
+    parts.slots.setdefault(settings.actions[-1], len(parts.slots))
+    # An action that comes back takes its old place: `known` and `action_features` are read in that order.
+    settings.actions = tuple(sorted(settings.actions, key=parts.slots.__getitem__))
+    parts.settings = settings
     parts.arrange()
 
 
@@ -52,7 +57,7 @@ def remove_action(parts: Parts, action: Hashable) -> None:
     parts.arrange()
 
 
-def set_limit(parts: Parts, name: str, limits: dict[str, float]) -> None:
+def set_limit(parts: Parts, name: str, limits: dict[str, Any]) -> None:
     constraints = list(parts.settings.constraints)
     names = [limit.name for limit in constraints]
     if name not in names:
@@ -60,17 +65,27 @@ def set_limit(parts: Parts, name: str, limits: dict[str, float]) -> None:
     c, books = names.index(name), parts.engine.books
     limit = constraints[c]
     fields = [f for f in ("total", "at_most", "at_least", "tolerance") if getattr(limit, f, None) is not None]
+    fields += ["max_cost"] * isinstance(limit, Budget)
     if not limits:
         raise ValueError(f"set_limit needs a new {' or '.join(fields)} for {name!r}")
     for field, value in limits.items():
         if field not in fields:
             raise ValueError(f"{name!r} has no {field!r} to change, only {' and '.join(fields)}")
-        number(field, value)
+        if field != "max_cost":
+            number(field, value)
+    if isinstance(limits.get("max_cost"), Mapping) and isinstance(limit.max_cost, float | dict):  # others keep theirs
+        each = limit.max_cost
+        each = each if isinstance(each, dict) else dict.fromkeys(parts.settings.actions or (), each)
+        limits = limits | {"max_cost": {**each, **limits["max_cost"]}}
     constraints[c] = replace(limit, **limits)
     if constraints[c] == limit:
         return
     parts.settings = replace(parts.settings, removed=parts.slots, constraints=constraints)
+    bounds = books.budgets.max_cost
     parts.arrange()
+    # A new bound replaces the highest cost seen, which may be from before a cut in price.
+    changed = (bounds != books.budgets.max_cost) & ~np.isnan(books.budgets.max_cost)
+    books.budgets.peak[changed] = np.minimum(books.budgets.peak, books.budgets.max_cost)[changed]
     for r in np.flatnonzero(books.rows.constraint == c).tolist():
         if isinstance(limit, Budget):
             books.budgets.set_total(books.rows.subject[r], constraints[c].total, books.tallies.decisions[0])

@@ -1,5 +1,6 @@
 """Many contexts at once: arrays, lists of mappings, mappings of columns and data frames."""
 
+from array import array
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from numbers import Integral
 from reprlib import repr as brief
@@ -7,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tightrope.bandit.features import ARRAY, Features, code, is_missing, numeric, text
+from tightrope.bandit.features import ARRAY, MISSING, Features, code, is_missing, numeric, text
 from tightrope.bandit.messages import grown
 from tightrope.basics.checks import whole
 
@@ -53,9 +54,11 @@ def encode_many(features: Features, contexts: Any) -> tuple[np.ndarray, np.ndarr
     return rows, groups.reshape(len(rows), len(features.by))
 
 
-def stacked(rows: list[list[float]], columns: int) -> np.ndarray:
+def stacked(rows: "list[array[float]]", columns: int) -> np.ndarray:
     """Rows as an array. Early rows may lack the columns that later ones brought."""
-    return np.array([row + [np.nan] * (columns - len(row)) for row in rows], float).reshape(len(rows), columns)
+    return np.frombuffer(bytearray().join(row + MISSING * (columns - len(row)) for row in rows)).reshape(
+        len(rows), columns
+    )
 
 
 def _encode_columns(features: Features, columns: dict[Any, Any], count: int) -> tuple[np.ndarray, np.ndarray]:

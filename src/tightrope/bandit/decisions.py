@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tightrope.bandit.features import ARRAY
+from tightrope.bandit.features import ARRAY, has_names
 from tightrope.basics.saving import Saved
 
 LONGEST_ID = 256
@@ -26,13 +26,11 @@ class Decision:
     def log_row(self, outcomes: Mapping[str, float] | None = None, /, **more: float) -> dict[str, Any]:
         """The decision as a row of the log that `evaluate` and `warm_start` read."""
         row = {"id": self.id, "action": self.action, "probability": self.probability, "is_fallback": self.is_fallback}
-        context = (
-            self.context if isinstance(self.context, Mapping) else {} if self.context is None else {ARRAY: self.context}
-        )
+        context = {} if self.context is None else self.context if has_names(self.context) else {ARRAY: self.context}
         for key, value in (*context.items(), *(outcomes or {}).items(), *more.items()):
             if key in row:
                 raise ValueError(f"a log row cannot have two columns named {key!r}; rename the feature")
-            row[key] = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+            row[key] = value.tolist() if hasattr(value, "tolist") else value
         return row
 
 

@@ -8,7 +8,7 @@ from tightrope.bandit import estimates as estimating
 from tightrope.bandit.constraints import LARGEST
 from tightrope.bandit.estimates import Estimates
 from tightrope.bandit.ledger import guards
-from tightrope.bandit.ledger.books import Books, charge, close, copy, rebook, strike
+from tightrope.bandit.ledger.books import Books, charge, close, copy, is_overdue, rebook, strike
 from tightrope.bandit.ledger.budgets import arm_of, hear, open_round
 from tightrope.bandit.ledger.lateness import Lateness, due, note_report, skipped
 from tightrope.bandit.ledger.records import (
@@ -98,7 +98,7 @@ def choose(engine: Engine, now: float) -> int:
 @inlined
 def _arrive(engine: Engine, now: float) -> None:
     books, records = engine.books, engine.books.records
-    catch_up(engine, now, int(records.made - records.oldest >= books.expiry_count))
+    catch_up(engine, now, int(is_overdue(books)))
     engine.round.t = books.tallies.decisions[0]
     open_round(books.budgets, engine.round, now, records.made)
 

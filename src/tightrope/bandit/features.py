@@ -5,6 +5,7 @@ value. Scaling is left to the models.
 """
 
 import math
+from array import array
 from collections.abc import Hashable, Mapping
 from decimal import Decimal
 from numbers import Real
@@ -21,6 +22,8 @@ MOST_COLUMNS = 4096
 MOST_GROUPS = 200
 ACTION = "action"  # the key of an action feature is (ACTION, name)
 ARRAY = "context"  # a bare array is the mapping {ARRAY: array}
+MISSING = array("d", [math.nan])
+_NUMBERS = frozenset({float, int, bool, np.float64, np.float32, np.int64, np.int32, np.bool_})
 
 
 class Features(Saved):
@@ -66,17 +69,17 @@ class Features(Saved):
         """Any context as a mapping."""
         if context is None:
             return {}
-        if isinstance(context, Mapping):
-            return context
-        if hasattr(context, "items") and any(isinstance(key, str) for key, _ in context.items()):
-            return dict(context.items())  # a row of a data frame
-        if isinstance(context, str | bytes) or not hasattr(context, "__len__"):
+        if type(context) in (np.ndarray, list) and ARRAY in self.arrays and _is_array(context):
+            return {ARRAY: context}
+        if has_names(context):
+            return context if isinstance(context, Mapping) else dict(context.items())
+        if not _is_array(context):
             raise TypeError(f"a context must be a mapping, a 1-D array or None, not {brief(context)}")
         if self.by_position:
             return dict(enumerate(context))
         if self.wanted is not None and ARRAY not in self.wanted and self.wanted:
             raise ValueError("features lists names, so the context must be a mapping, not an array")
-        if ARRAY not in self.arrays and any(isinstance(key, str) for key in self._keys()):
+        if ARRAY not in self.arrays and any(isinstance(key, str) for key in self.seen()):
             raise ValueError("the context is an array, but earlier contexts had named features")
         return {ARRAY: context}
 
@@ -85,18 +88,18 @@ class Features(Saved):
         """Whether `features` or `categorical` picks out entries of an array."""
         return any(isinstance(key, int) for key in (*self.categorical, *(self.wanted or ())))
 
-    def encode(self, context: Mapping[Any, Any]) -> list[float]:
-        row = [math.nan] * self.columns
+    def encode(self, context: Mapping[Any, Any]) -> "array[float]":
+        row = MISSING * self.columns
         numbers, labels = self.numbers, self.labels
         for key, value in context.items():
             kind = type(value)
-            if (kind is float or kind is int) and -LARGEST <= value <= LARGEST and key in numbers:
+            if kind in _NUMBERS and -LARGEST <= value <= LARGEST and key in numbers:
                 row[numbers[key]] = value
             elif kind is str and key in labels:
                 row[labels[key]] = code(value)
-            elif self.sees(key) and not is_missing(value):
+            elif value is not None and self.sees(key) and not is_missing(value):
                 first, values = self._encode_any(key, value)
-                row += [math.nan] * (self.columns - len(row))
+                row += MISSING * (self.columns - len(row))
                 row[first : first + len(values)] = values
         return row
 
@@ -146,36 +149,49 @@ class Features(Saved):
             raise ValueError(f"{_name(key)} has length {length}, but had length {expected} before")
         return first
 
-    def _keys(self) -> list[Hashable]:
+    def seen(self) -> list[Hashable]:
         return [*self.numbers, *self.labels, *self.arrays]
 
-    def _encode_any(self, key: Hashable, value: Any) -> tuple[int, list[float]]:
+    def _encode_any(self, key: Hashable, value: Any) -> tuple[int, "array[float]"]:
+        if _is_array(value):
+            if not len(value) and key not in self.arrays:
+                return 0, array("d")
+            return self.column(key, self.arrays, len(value)), array("d", numeric(key, value, 1).tobytes())
         if isinstance(value, str) or (self.is_label(key) and np.isscalar(value)):
-            return self.column(key, self.labels), [code(text(key, value))]
+            return self.column(key, self.labels), array("d", [code(text(key, value))])
         if isinstance(value, Real | np.bool_ | Decimal):
-            return self.column(key, self.numbers), numeric(key, [value], 1).tolist()
-        if isinstance(value, Mapping | bytes | set) or not hasattr(value, "__len__"):
-            raise TypeError(f"{_name(key)} must be a number, text, a boolean or a 1-D array, not {brief(value)}")
-        if not len(value) and key not in self.arrays:
-            return 0, []
-        first = self.column(key, self.arrays, len(value))
-        return first, numeric(key, value, 1).tolist()
+            return self.column(key, self.numbers), array("d", numeric(key, [value], 1).tobytes())
+        raise TypeError(f"{_name(key)} must be a number, text, a boolean or a 1-D array, not {brief(value)}")
+
+
+def has_names(context: Any) -> bool:
+    """Whether a context is a mapping, or a row of a data frame."""
+    if isinstance(context, Mapping):
+        return True
+    return hasattr(context, "items") and any(isinstance(key, str) for key, _ in context.items())
 
 
 def numeric(key: Hashable, values: Any, dimensions: int) -> np.ndarray:
     """A feature's values as floats, NaN where missing."""
     try:
-        array = np.asarray(values)
-        if array.dtype.kind not in "biufO" or (array.dtype.kind == "O" and str in map(type, array.flat)):
+        floats = np.asarray(values)
+        if floats.dtype.kind not in "biufO" or (floats.dtype.kind == "O" and str in map(type, floats.flat)):
             raise TypeError
-        array = array.astype(float, copy=False)
-    except (TypeError, ValueError, OverflowError):
+        floats = floats.astype(float, copy=False)
+    except OverflowError:
+        raise too_large(key) from None
+    except (TypeError, ValueError):
         raise TypeError(f"{_name(key)} must hold numbers, in rows of one length, not {brief(values)}") from None
-    if array.ndim != dimensions:
-        raise ValueError(f"{_name(key)} must be a {dimensions}-D array, not one of shape {array.shape}")
-    if array.size and max(np.fmax.reduce(array, None), -np.fmin.reduce(array, None)) > LARGEST:
+    if floats.ndim != dimensions:
+        raise ValueError(f"{_name(key)} must be a {dimensions}-D array, not one of shape {floats.shape}")
+    if not is_ordinary(floats) and max(np.fmax.reduce(floats, None), -np.fmin.reduce(floats, None)) > LARGEST:
         raise too_large(key)
-    return array
+    return floats
+
+
+def is_ordinary(floats: np.ndarray) -> bool:
+    """A quick test that passes for a small array with nothing missing and nothing near the limit."""
+    return floats.size < 4096 and bool(np.vdot(floats, floats) <= LARGEST * LARGEST)
 
 
 def too_large(key: Hashable) -> ValueError:
@@ -199,6 +215,12 @@ def text(key: Hashable, value: object) -> str:
 
 def code(label: str) -> float:
     return crc32(label.encode("utf-8", "surrogatepass"))
+
+
+def _is_array(value: object) -> bool:
+    if hasattr(value, "ndim"):
+        return bool(value.ndim)
+    return hasattr(value, "__len__") and not isinstance(value, str | bytes | set | frozenset | Mapping)
 
 
 def _of_action(key: Hashable) -> TypeGuard[tuple[Any, ...]]:

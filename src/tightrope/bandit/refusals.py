@@ -23,9 +23,9 @@ def check(parts: Parts, result: int, decision: object = None) -> None:
             taken = budgets.spent + budgets.reserved + budgets.margin
             states = (
                 f"{limit.name!r} has ended"
-                if limit.until and not total
-                else f"{used:g} of {total:g} {limit.name!r} is spent or reserved"
-                for limit, used, total in zip(settings.all(Budget), taken, budgets.total, strict=True)
+                if budgets.now >= until
+                else f"{used:g} of {limit.total:g} {limit.name!r} is spent or reserved"
+                for limit, used, until in zip(settings.all(Budget), taken, budgets.until, strict=True)
             )
             raise BudgetExhausted(f"no available action is affordable: {'; '.join(states)}")
         case codes.BAD_PROBABILITIES:

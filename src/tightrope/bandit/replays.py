@@ -105,6 +105,7 @@ def rehearse(parts: Parts, contexts: Any, actions: Any, outcomes: Mapping[str, A
     x, groups = encode_many(parts.features, len(actions) if _is_blank(contexts) else contexts)
     batch = new_batch(groups, _times(parts, times, len(x)), len(parts.settings.constraints))
     batch.logged = _with_defaults(parts, requests.outcome_table(parts, outcomes, len(x), missing=True))
+    _refuse_one_sided(parts, batch.logged)
     if np.shape(actions) != (len(x),) or not np.isin(actions, np.arange(len(slots))).all():
         raise ValueError("actions must hold, for each row, an index into the bandit's actions")
     parts.accept(False)
@@ -124,7 +125,8 @@ def warm_start(parts: Parts, log: Any) -> None:
         if not isinstance(log, Sequence) or not all(isinstance(row, Mapping) for row in log):
             raise TypeError("a log must be a data frame, a mapping of columns or a list of rows; read a file first")
         columns = {key: [row.get(key) for row in log] for key in dict.fromkeys(key for row in log for key in row)}
-    requests.check_sharing(parts, False)
+    if parts.engine.round.shared:
+        raise ValueError("warm_start needs a bandit that takes no action_features, as a log does not hold them")
     if not columns:
         return
     if "action" not in columns:
@@ -137,8 +139,10 @@ def warm_start(parts: Parts, log: Any) -> None:
         raise unknown("action in the log", action, parts.slots)
     actions = np.array([slots[action] for action in columns["action"]], int)
     table = _with_defaults(parts, requests.outcome_table(parts, outcomes, len(actions), missing=True))
+    _refuse_one_sided(parts, table)
     wanted = parts.features.wanted or ()
-    contexts = {key: c for key, c in columns.items() if key not in (*LOG_COLUMNS, *names) or key in wanted}
+    reserved = {*LOG_COLUMNS, *names} - {*wanted, *parts.features.seen()}
+    contexts = {key: column for key, column in columns.items() if key not in reserved}
     for key in wanted:
         if key not in contexts and ARRAY not in contexts:
             raise ValueError(f"the log has no column for the feature {key!r}")
@@ -157,6 +161,16 @@ def _is_blank(contexts: Any) -> bool:
 
 def _with_defaults(parts: Parts, table: np.ndarray) -> np.ndarray:
     return np.where(np.isnan(table), parts.engine.books.defaults, table)
+
+
+def _refuse_one_sided(parts: Parts, table: np.ndarray) -> None:
+    for outcome, (name, values) in enumerate(zip(parts.settings.modelled, table.T, strict=False)):
+        ones, gaps = (values == 1).sum(), np.isnan(values).sum()
+        if ones + gaps == len(values) and gaps > 0.1 * ones > 0 and outcome not in parts.engine.books.budgets.outcome:
+            raise ValueError(
+                f"every {name!r} in the log is 1 or missing, which would teach a rate of 100%. "
+                f"If missing means 0, build the bandit with defaults={{{name!r}: 0}}"
+            )
 
 
 def _times(parts: Parts, times: Any, count: int) -> Any:

@@ -10,7 +10,7 @@ import numpy as np
 
 from tightrope.bandit.columns import as_columns, stacked
 from tightrope.bandit.constraints import LARGEST
-from tightrope.bandit.features import ACTION, Features, numeric
+from tightrope.bandit.features import ACTION, Features, is_missing, is_ordinary, numeric
 from tightrope.bandit.models.base import Model
 from tightrope.bandit.parts import Parts
 from tightrope.bandit.settings import MOST_ACTIONS, listed, outcome_value
@@ -19,7 +19,7 @@ from tightrope.basics.checks import unknown
 
 @dataclass
 class Offer:
-    """The actions available to one decision, in the caller's order."""
+    """The actions available to one decision, in the caller's order. Or to each of a batch, along a first axis."""
 
     slots: np.ndarray
     known: dict[int, np.ndarray]
@@ -35,7 +35,7 @@ def load(parts: Parts, context: Any, keywords: tuple[Any, Any, Any] | None) -> i
     if offer is None:
         check_sharing(parts, False)
         parts.accept(False)
-        round.x[0] = row
+        round.x[0].data[:] = row
     else:
         parts.accept(offer.rows is not None, len(offer.slots))
         fill(offer, row, round.x, round.allowed, round.known)
@@ -64,50 +64,73 @@ def outcome(parts: Parts, name: str, value: Any) -> tuple[int, float]:
     return index, value
 
 
-def read_offer(parts: Parts, among: Any, action_features: Any, known: Any) -> Offer:
+def read_offer(parts: Parts, among: Any, action_features: Any, known: Any, batch: tuple[int, ...] = ()) -> Offer:
     check_sharing(parts, action_features is not None)
-    rows = None if action_features is None else _action_rows(parts.features, action_features)
+    rows = None if action_features is None else _action_rows(parts.features, action_features, batch)
     if rows is not None and not parts.slots:
         if among is not None:
             raise ValueError("among needs named actions; here, leave unavailable ones out of action_features")
-        slots = np.arange(len(rows))
+        slots = np.arange(rows.shape[-2])
     elif among is None:
-        slots = np.flatnonzero(parts.engine.active)
+        slots = parts.engine.active.nonzero()[0]
+    elif isinstance(among, set | frozenset) and (rows is not None or known):
+        raise TypeError("among must be a list, not a set: known and action_features follow its order")
     else:
-        slots = np.array(list(map(parts.slot, listed("among", among))), int)
-        if len(set(slots.tolist())) < len(slots):
-            raise ValueError(f"among lists an action twice: {brief(among)}")
+        slots = _slots(parts, among)
     if not len(slots):
-        raise ValueError(
-            "no action is available: " + ("among is empty" if rows is None else "action_features is empty")
-        )
+        raise ValueError(f"no action is available: {'among' if rows is None else 'action_features'} is empty")
     if rows is not None:
-        if len(rows) != len(slots):
-            raise ValueError(f"action_features has {len(rows)} rows for {len(slots)} available actions")
+        if rows.shape[-2] != len(slots):
+            raise ValueError(f"action_features has {rows.shape[-2]} rows for {len(slots)} available actions")
         rows = with_identity(parts, rows, slots)
-    if not isinstance(known, Mapping | None):
+    return Offer(slots, {} if known is None else _known(parts, known, slots, batch), rows)
+
+
+def _slots(parts: Parts, among: Any) -> np.ndarray:
+    actions = among if type(among) is list else listed("among", among)
+    try:
+        slots = list(map(parts.slots.__getitem__, actions))
+    except (KeyError, TypeError):
+        slots = None
+    if slots is None or (len(parts.settings.actions or ()) < len(parts.slots) and not parts.engine.active[slots].all()):
+        slots = list(map(parts.slot, actions))  # raises, naming the action
+    if len(set(slots)) < len(slots):
+        raise ValueError(f"among lists an action twice: {brief(among)}")
+    return np.fromiter(slots, int, len(slots))
+
+
+def _known(parts: Parts, known: Any, slots: np.ndarray, batch: tuple[int, ...]) -> dict[int, np.ndarray]:
+    if not (type(known) is dict or isinstance(known, Mapping)):
         raise TypeError(f"known must map an outcome to a value for each available action, not be {brief(known)}")
     values = {}
-    for name, given in (known or {}).items():
-        if isinstance(given, Mapping) and parts.slots:
-            names = list(parts.slots)
-            given = [given.get(names[slot]) for slot in slots]
+    for name, given in known.items():
+        if hasattr(given, "keys") and isinstance(given, Mapping) and parts.slots:
+            offered = parts.names[slots].tolist()
+            for action in offered:
+                if action not in given:
+                    raise ValueError(f"known[{name!r}] has no value for {action!r}")
+            given = [given[action] for action in offered]
         values[outcome_index(parts, name)] = column = outcome_array(parts, name, given, f"known[{name!r}]")
-        if column.shape != slots.shape:
-            raise ValueError(f"known[{name!r}] has {column.size} values for {len(slots)} available actions")
-    return Offer(slots, values, rows)
+        if column.shape != (*batch, len(slots)):
+            count = column.shape[-1] if batch else column.size
+            raise ValueError(f"known[{name!r}] has {count} values for {len(slots)} available actions")
+    return values
 
 
 def fill(offer: Offer, context: Any, x: np.ndarray, allowed: np.ndarray, known: np.ndarray) -> None:
-    """Write one request into arrays shaped like a round's."""
-    x[:, : len(context)], x[:, len(context) :] = context, np.nan
+    """Write a request into arrays shaped like a round's, or a batch into ones with a further first axis."""
+    context = np.asarray(context)
+    if context.shape[-1] < x.shape[-1]:
+        x.fill(np.nan)
+    x[..., : context.shape[-1]] = context[..., None, :]
     if offer.rows is not None:
-        width = offer.rows.shape[1]
-        x[offer.slots, :width] = np.fmin(x[0, :width], offer.rows)
-    allowed[:], known[:] = False, np.nan
-    allowed[offer.slots] = True
+        width = offer.rows.shape[-1]
+        x[..., offer.slots, :width] = np.fmin(x[..., :1, :width], offer.rows)
+    allowed.fill(False)
+    allowed.T[offer.slots] = True
+    known.fill(np.nan)
     for outcome, values in offer.known.items():
-        known[outcome, offer.slots] = values
+        known[..., outcome, :].T[offer.slots] = values.T
 
 
 def check_sharing(parts: Parts, shared: bool) -> None:
@@ -129,7 +152,9 @@ def with_identity(parts: Parts, rows: np.ndarray, slots: np.ndarray) -> np.ndarr
     return wider
 
 
-def _action_rows(features: Features, given: Any) -> np.ndarray:
+def _action_rows(features: Features, given: Any, batch: tuple[int, ...]) -> np.ndarray:
+    if type(given) is np.ndarray and given.dtype != object and given.ndim > 1 and given.shape[-2] <= MOST_ACTIONS:
+        return placed(features, numeric((ACTION,), given, 2 + len(batch)))
     if isinstance(given, str) or not hasattr(given, "__len__"):
         raise TypeError(f"action_features must have a row for each available action, not be {brief(given)}")
     if (columns := as_columns(given)) is not None:
@@ -145,7 +170,7 @@ def _action_rows(features: Features, given: Any) -> np.ndarray:
 def placed(features: Features, block: np.ndarray) -> np.ndarray:
     """Numeric action features (..., length), moved to their columns."""
     first = features.column((ACTION,), features.arrays, block.shape[-1])
-    return np.concatenate([np.full((*block.shape[:-1], first), np.nan), block], axis=-1)
+    return np.concatenate([np.full((*block.shape[:-1], first), np.nan), block], axis=-1) if first else block
 
 
 def outcome_index(parts: Parts, name: Any) -> int:
@@ -162,13 +187,10 @@ def outcome_array(parts: Parts, name: str, given: Any, label: str, *, missing: b
     except ValueError:
         raise ValueError(f"{label} must hold numbers, in rows of one length") from None
     if values.dtype.kind not in "biuf":
-        cells = [
-            math.nan if missing and (v is None or v != v) else outcome_value(label, v) for v in values.ravel().tolist()
-        ]
+        cells = [math.nan if missing and is_missing(v) else outcome_value(label, v) for v in values.ravel().tolist()]
         values = np.array(cells).reshape(values.shape)
     values = values.astype(float, copy=False)
-    bad = abs(values) > LARGEST if missing else ~(abs(values) <= LARGEST)
-    if bad.any():
+    if not is_ordinary(values) and (bad := abs(values) > LARGEST if missing else ~(abs(values) <= LARGEST)).any():
         outcome_value(f"{label} at position {np.argwhere(np.atleast_1d(bad))[0, 0]}", values[bad][0])
     if model := checking_model(parts, outcome_index(parts, name)):
         model.check(name, values.ravel())

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import InitVar, dataclass, fields, replace
 from datetime import timedelta
+from functools import cached_property
 from itertools import combinations
 from typing import Any, TypeVar
 
@@ -49,6 +50,9 @@ class Settings(Saved):
             raise ValueError("give maximize or minimize, not both")
         self.features = None if self.features is None else listed("features", self.features)
         self.categorical, self.track = listed("categorical", self.categorical), listed("track", self.track)
+        for key in (*(self.features or ()), *self.categorical):
+            if not isinstance(key, Hashable):
+                raise TypeError(f"categorical and features must list keys of the context, not {key!r}")
         for name in (self.objective, *self.track):
             if not (isinstance(name, str) and name):
                 raise TypeError(f"an outcome's name must be text, not {name!r}")
@@ -70,11 +74,11 @@ class Settings(Saved):
     def objective(self) -> str:
         return next(name for name in (self.maximize, self.minimize, "reward") if name is not None)
 
-    @property
+    @cached_property
     def modelled(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys([self.objective, *(name for limit in self.constraints for name in limit.outcomes)]))
 
-    @property
+    @cached_property
     def outcomes(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(self.modelled + self.track))
 
@@ -91,6 +95,9 @@ class Settings(Saved):
         """Arguments that build a bandit like this one, without the shares of removed actions."""
         kept = [limit for limit in self.constraints if not isinstance(limit, Share) or limit.action in self.actions]
         return {field.name: getattr(self, field.name) for field in fields(self)} | {"constraints": tuple(kept)}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def all(self, kind: type[C]) -> list[C]:
         return [limit for limit in self.constraints if isinstance(limit, kind)]
@@ -170,8 +177,14 @@ def listed(name: str, values: object) -> tuple[Any, ...]:
 
 def outcome_value(name: str, value: object) -> float:
     """An outcome as a float. True and False count as 1 and 0."""
-    plain = float(value) if isinstance(value, bool | np.bool_) else value
-    return number(name, plain, at_least=-LARGEST, at_most=LARGEST)
+    if isinstance(value, int | float | np.bool_) and -LARGEST <= value <= LARGEST:
+        return float(value)
+    return number(name, value, at_least=-LARGEST, at_most=LARGEST)
+
+
+def check_action(action: object) -> None:
+    if action is None or not isinstance(action, Hashable) or action != action:
+        raise TypeError(f"an action must be a name or a number, not {action!r}")
 
 
 def _checked_actions(given: Any) -> tuple[Hashable, ...]:
@@ -183,8 +196,7 @@ def _checked_actions(given: Any) -> tuple[Hashable, ...]:
     if not actions:
         raise ValueError("the list of actions is empty")
     for action in actions:
-        if action is None or not isinstance(action, Hashable):
-            raise TypeError(f"an action must be a name or a number, not {action!r}")
+        check_action(action)
     for action, count in Counter(actions).items():
         if count > 1:
             raise ValueError(f"the action {action!r} is listed twice")

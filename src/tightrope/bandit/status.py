@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tightrope.bandit.constraints import Average, Budget, Parity, Share
-from tightrope.bandit.ledger.budgets import margin
+from tightrope.bandit.ledger.budgets import free, margin, upper_cost
 from tightrope.bandit.ledger.guards import REASONS, UNAVAILABLE
 from tightrope.bandit.ledger.records import KNOWN, PRESUMED
 from tightrope.bandit.ledger.rows import is_capped, row_cost
@@ -65,7 +65,8 @@ def _constraint(parts: Parts, c: int, now: float) -> ConstraintStatus:
         fields, state = _budget(parts, limit, books.rows.subject[rows[0]], now)
         stuck = stuck and books.rows.best[rows[0]] + round.arrears[rows[0]] > 0
     else:
-        fields, broken = _parity(parts, limit) if isinstance(limit, Parity) else _mean(parts, limit)
+        parity = isinstance(limit, Parity)
+        fields, broken = _parity(parts, limit) if parity else _mean(parts, limit, round.unit.item(rows[0]))
         state = "violated" if broken else None
     if stuck and state != "exhausted":
         state = "infeasible"
@@ -82,7 +83,8 @@ def _budget(parts: Parts, limit: Budget, b: int, now: float) -> tuple[dict[str, 
     if calendar and calendar.renews(now):
         spent = reserved = done = made = 0
     used = spent + reserved
-    exhausted = made and (used >= limit.total > 0 or parts.engine.books.short[b])
+    exhausted = used >= limit.total > 0 or (made and not _pays_for_any(parts, b))
+    guaranteed = guaranteed and used <= limit.total * (1 + 1e-9)  # a fallback, or a lowered total, can break it
     fields = {"limit": limit.total, "level": float(used), "spent": float(spent), "reserved": float(reserved)}
     fields |= {
         "pace": float(done * limit.total),
@@ -91,13 +93,22 @@ def _budget(parts: Parts, limit: Budget, b: int, now: float) -> tuple[dict[str, 
     return fields, "exhausted" if exhausted or (calendar and calendar.ended(now)) else None
 
 
+def _pays_for_any(parts: Parts, b: int) -> bool:
+    books = parts.engine.books
+    room = free(books.budgets, b, margin(books.budgets, b))
+    if not math.isnan(books.least[b]):
+        return bool(books.least[b] <= room)
+    arms = np.flatnonzero(parts.engine.active) if parts.slots else [0]
+    return any(upper_cost(books.budgets, b, int(arm), 0.0) <= room for arm in arms)
+
+
 def _observed_mean(parts: Parts, name: str, cell: int = 0) -> float:
     tallies, outcome = parts.engine.books.tallies, parts.settings.outcomes.index(name)
     count = tallies.counts[cell, outcome, PRESUMED:].sum()
     return float(tallies.sums[cell, outcome, PRESUMED:].sum() / count) if count else math.nan
 
 
-def _mean(parts: Parts, limit: Average | Share) -> tuple[dict[str, Any], bool]:
+def _mean(parts: Parts, limit: Average | Share, unit: float) -> tuple[dict[str, Any], bool]:
     tallies = parts.engine.books.tallies
     if isinstance(limit, Share):
         count = int(tallies.decisions[0])
@@ -107,6 +118,12 @@ def _mean(parts: Parts, limit: Average | Share) -> tuple[dict[str, Any], bool]:
             (_observed_mean(parts, limit.per) if limit.per else 1) or math.nan
         )
         slack = 1e-9 * abs(level)
+        if (
+            limit.at_least is not None and limit.at_most is not None
+        ):  # no mean can keep to a band narrower than its noise
+            per = abs(_observed_mean(parts, limit.per)) if limit.per else 1
+            noise = unit / math.sqrt(max(tallies.decisions[0], 1)) / (per or math.nan)
+            slack = max(slack, noise - (limit.at_most - limit.at_least) / 2)
     low = -math.inf if limit.at_least is None else limit.at_least
     high = math.inf if limit.at_most is None else limit.at_most
     nearer = low if high == math.inf or abs(level - low) < abs(level - high) else high

@@ -9,7 +9,7 @@ from datetime import timedelta
 
 import numpy as np
 
-from tightrope.bandit.constraints import Budget, Parity
+from tightrope.bandit.constraints import Average, Budget, Parity
 from tightrope.bandit.ledger import budgets as budgeting
 from tightrope.bandit.ledger.budgets import Budgets, arm_of
 from tightrope.bandit.ledger.records import (
@@ -23,11 +23,11 @@ from tightrope.bandit.ledger.records import (
     release,
 )
 from tightrope.bandit.ledger.rows import Rows
-from tightrope.bandit.ledger.tallies import Tallies
+from tightrope.bandit.ledger.tallies import Tallies, observe
 from tightrope.bandit.messages import Round, grown
 from tightrope.bandit.settings import Settings
 from tightrope.basics.compiling import inlined, routine
-from tightrope.basics.state import Flags, Ints, Real, Reals, State
+from tightrope.basics.state import Flag, Ints, Real, Reals, State
 
 
 class Books(State):
@@ -43,7 +43,9 @@ class Books(State):
     share_base: Reals  # (rows,): a share's sum when its limit was last set
     reasons: Ints  # (actions,): why each was left out of this round
     floors: Reals
-    short: Flags  # (budgets,): it could pay for nothing in the last round
+    least: Reals  # (budgets,): the lowest known cost on offer at the last decision, or NaN
+    neutral: Reals  # (outcomes,): booked while nothing is known of an outcome, so as to run up no debt and no credit
+    refusals_age: Flag  # refused requests count towards expiry, or a budget that is all reserved would stay so
 
     def __init__(self, settings: Settings, explore: float) -> None:
         outcomes = len(settings.outcomes)
@@ -54,7 +56,8 @@ class Books(State):
         self.expiry_count, self.expiry_seconds = (
             (math.inf, expiry.total_seconds()) if isinstance(expiry, timedelta) else (expiry, math.inf)
         )
-        self.explore, self.short = explore, np.zeros(len(self.budgets.total), bool)
+        self.explore, self.least = explore, np.full(len(self.budgets.total), np.nan)
+        self.refusals_age = any(budget.outcome in settings.defaults for budget in settings.all(Budget))
 
     def resize(
         self, settings: Settings, slots: dict[Hashable, int], actions: int, columns: int, groups: list[dict[str, int]]
@@ -64,7 +67,21 @@ class Books(State):
         self.budgets.resize(settings, list(slots) or [None])
         self.rows.arrange(settings, slots, groups)
         self.share_base = grown(self.share_base, len(self.rows.kind))
+        limits = {a.outcome: a.at_least if a.at_most is None else a.at_most for a in settings.all(Average) if not a.per}
+        spent = [budget.outcome for budget in settings.all(Budget)]
+        self.neutral = np.array([math.nan if name in spent else limits.get(name) for name in settings.outcomes], float)
         self.reasons, self.floors = np.zeros(actions, int), np.zeros(actions)
+
+
+@inlined
+def is_overdue(books: Books) -> bool:
+    """Whether the oldest decision expires, by count, with the request that is arriving."""
+    records = books.records
+    if books.refusals_age and records.oldest < records.made:
+        return bool(
+            books.budgets.arrivals + 1 - records.arrival[position(records, records.oldest)] >= books.expiry_count
+        )
+    return records.made - records.oldest >= books.expiry_count
 
 
 @routine
@@ -106,6 +123,7 @@ def charge(books: Books, round: Round, action: int, probability: float, state: i
     at = position(records, number)
     records.made += 1
     records.action[at], records.probability[at], records.state[at], records.time[at] = action, probability, state, now
+    records.arrival[at] = budgets.arrivals
     for parity in range(len(round.groups)):
         records.groups[at, parity] = round.groups[parity]
     awaited = uses = 0
@@ -113,13 +131,22 @@ def charge(books: Books, round: Round, action: int, probability: float, state: i
         known = not math.isnan(round.known[outcome, action])
         records.source[at, outcome] = KNOWN if known else PREDICTED
         records.value[at, outcome] = round.mean[outcome, action]
+        if known:  # it may never be reported, and the rows take their units from these moments
+            observe(books.tallies, outcome, round.known[outcome, action])
+        elif books.tallies.weight[outcome] == 0 and not math.isnan(books.neutral[outcome]):
+            records.value[at, outcome] = books.neutral[outcome]
         awaited += not known
         uses += (not known) + (not math.isnan(books.defaults[outcome]))
     arm = arm_of(budgets, action)
     for b in range(len(budgets.total)):
         outcome, bound = budgets.outcome[b], budgets.max_cost[b, arm]
         records.held[at, b] = bound if math.isnan(bound) else max(bound, budgets.peak[b, arm])
-        if records.source[at, outcome] != KNOWN:
+        books.least[b] = round.known[outcome, action]
+        if records.source[at, outcome] == KNOWN:
+            for cost in round.known[outcome]:
+                if cost < books.least[b]:
+                    books.least[b] = cost
+        else:
             budgets.guaranteed[b] &= not math.isnan(bound)
             if budgets.heard[b, arm] == 0:
                 records.source[at, outcome] = BLIND

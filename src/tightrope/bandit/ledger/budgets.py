@@ -45,6 +45,7 @@ class Budgets(State):
     left: Reals  # decisions still expected, this one included
     margin: Reals  # held back for open decisions that cost more than predicted
     on_clock: Flags
+    until: Reals
     now: Real
     arrivals: Int  # requests, refused ones too
     next_time: Real  # the calendars are consulted again at this time, or at this many arrivals
@@ -59,6 +60,9 @@ class Budgets(State):
         self.outcome = np.array([settings.outcomes.index(budget.outcome) for budget in budgets])
         self.total = np.array([budget.total for budget in budgets])
         self.on_clock = np.array([budget.on_clock for budget in budgets])
+        self.until = np.array(
+            [self.calendars[b].until if b in self.calendars else math.inf for b in range(len(budgets))]
+        )
         self.memory, self.horizon = settings.span, settings.horizon or math.inf
         self.pace = self.total / self.horizon
         self.spent, self.reserved, self.expected, self.left, self.margin, self.rate, self.later = np.zeros(
@@ -96,7 +100,6 @@ class Budgets(State):
         for b, calendar in self.calendars.items():
             self.rate[b], self.later[b] = calendar.forecast(self.next_time)
             expected = self.rate[b] * (self.next_time - self.now)
-            self.total[b] = 0 if calendar.ended(self.now) else self.total[b]
             self.pace[b] = self.total[b] / max(self.made - self.first[b] + expected + self.later[b], 1)
         self.next_arrivals = self.arrivals + max(min(self.arrivals, 2 * expected), 8)
 
@@ -176,10 +179,10 @@ def margin(budgets: Budgets, b: int) -> float:
 
 
 @inlined
-def free(budgets: Budgets, b: int) -> float:
+def free(budgets: Budgets, b: int, margin: float) -> float:
     """What a new decision may cost. An action that costs nothing is always affordable."""
-    room = budgets.total[b] * (1 + _ROUNDING) - budgets.spent[b] - budgets.reserved[b] - budgets.margin[b]
-    return max(room, 0.0)
+    room = budgets.total[b] * (1 + _ROUNDING) - budgets.spent[b] - budgets.reserved[b] - margin
+    return max(room, 0.0) if budgets.now < budgets.until[b] else 0.0
 
 
 @inlined

@@ -20,6 +20,7 @@ REASONS = (
 UNAVAILABLE, UNAFFORDABLE, ON_TRIAL, TOO_DEAR, HAD_SHARE, OTHER_OWED = range(1, 7)
 
 _SHARE_SLACK = 3.0  # decisions by which a share may be off before it is enforced
+_BEARABLE = 3.0  # the charge, in spreads of the objective, above which an action's floor shrinks
 
 
 @routine
@@ -29,8 +30,7 @@ def restrict(books: Books, round: Round) -> bool:
     for a in range(len(reasons)):
         reasons[a] = 0 if round.allowed[a] else UNAVAILABLE
     for b in range(len(budgets.total)):
-        outcome, room = budgets.outcome[b], free(budgets, b)
-        books.short[b] = True
+        outcome, room = budgets.outcome[b], free(budgets, b, budgets.margin[b])
         for a in range(len(reasons)):
             if round.allowed[a]:
                 cost = round.known[outcome, a]
@@ -38,8 +38,6 @@ def restrict(books: Books, round: Round) -> bool:
                     cost = upper_cost(budgets, b, arm_of(budgets, a), round.mean[outcome, a])
                 if cost > room:
                     reasons[a] = UNAFFORDABLE
-                else:
-                    books.short[b] = False
     if not _apply(books, round):
         return False
     for r in range(len(rows.kind)):
@@ -74,8 +72,10 @@ def _spare(books: Books, round: Round, r: int) -> None:
                 books.reasons[a] = ON_TRIAL
         _apply(books, round)
     # Keep enough to take the cheapest action in every round that is left.
-    cheapest = books.rows.best[r] + pace
-    spare = remaining(budgets, b) - (budgets.left[b] - 1) * cheapest
+    cheapest, later = books.rows.best[r] + pace, budgets.left[b] - 1
+    # Costs vary, and on the clock the number of rounds is only a forecast.
+    later += 0.1 * later + 3 * math.sqrt(later) if budgets.on_clock[b] else math.sqrt(later)
+    spare = remaining(budgets, b) - later * cheapest
     if cheapest > 0 and round.t >= 20 and spare < 0.05 * budgets.total[b]:
         lowest = math.inf
         for a in range(len(round.allowed)):
@@ -103,7 +103,7 @@ def _apply(books: Books, round: Round) -> bool:
 @inlined
 def add_floor(books: Books, round: Round) -> bool:
     """Make the policy's output the true probabilities. Returns False if it is not a distribution."""
-    budgets, p = books.budgets, round.probabilities
+    budgets, rows, p = books.budgets, books.rows, round.probabilities
     total, count = 0.0, 0
     for a in range(len(p)):
         if not round.allowed[a]:
@@ -120,7 +120,15 @@ def add_floor(books: Books, round: Round) -> bool:
             if cost > budgets.pace[b]:
                 floor = min(floor, even * budgets.pace[b] / cost)
         books.floors[a] = floor
-        floors += floor
+    for r in range(len(rows.kind)):
+        # Where a limit can only just be met, exploring is what would break it. Where it cannot, exploring is the cure.
+        if rows.kind[r] != BUDGET and round.price[r] > 0 and rows.best[r] < 0.2 * round.unit[r]:
+            bearable = _BEARABLE * round.reward_unit / round.price[r]
+            for a in range(len(p)):
+                if round.cost[r, a] > bearable:
+                    books.floors[a] = min(books.floors[a], even * bearable / round.cost[r, a])
+    for a in range(len(p)):
+        floors += books.floors[a]
     scale = (1 - floors) / (total if total > 1e-300 else count)
     for a in range(len(p)):
         p[a] = min(books.floors[a] + scale * (p[a] if total > 1e-300 else round.allowed[a]), 1.0)

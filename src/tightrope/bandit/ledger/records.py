@@ -15,7 +15,8 @@ REPORTED = 4
 
 STANDING, FALLBACK, CANCELLED = 0, 1, 2
 
-_RING = ("action", "state", "awaited", "uses", "shelf", "probability", "time", "groups", "source", "value", "held")
+_RING = ("action", "state", "awaited", "uses", "shelf", "probability", "time", "arrival")
+_WIDE_RING = ("groups", "source", "value", "held")
 
 
 class Records(State):
@@ -32,6 +33,7 @@ class Records(State):
     shelf: Ints  # where the features are
     probability: Reals
     time: Reals
+    arrival: Ints  # requests so far, refused ones too
     groups: Ints2
     source: Ints2  # (ring, outcomes)
     value: Reals2  # (ring, outcomes)
@@ -43,8 +45,9 @@ class Records(State):
 
     def __init__(self, outcomes: int, budgets: int, parities: int) -> None:
         for name in _RING:
-            width = {"groups": parities, "source": outcomes, "value": outcomes, "held": budgets}.get(name)
-            setattr(self, name, np.zeros(16 if width is None else (16, width)))
+            setattr(self, name, np.zeros(16))
+        for name, width in zip(_WIDE_RING, (parities, outcomes, outcomes, budgets), strict=True):
+            setattr(self, name, np.zeros((16, width)))
 
     def resize(self, columns: int) -> None:
         self.shelves = grown(self.shelves, len(self.shelves), columns, fill=np.nan)
@@ -52,7 +55,7 @@ class Records(State):
     @python_step
     def make_room(self, _: Message) -> None:
         if self.made - self.oldest == len(self.action):
-            for name in _RING:  # in a doubled ring, each number is at its old position or one length further
+            for name in _RING + _WIDE_RING:  # once doubled, each number is at its old position or one length further
                 setattr(self, name, np.concatenate([getattr(self, name)] * 2))
         if not self.unused:
             before, columns = self.shelves.shape

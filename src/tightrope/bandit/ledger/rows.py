@@ -18,6 +18,7 @@ BUDGET, AVERAGE, SHARE, PARITY = range(4)
 # Price ceilings, in spreads of the objective for one unit of cost. Budgets outbid all else.
 _CEILING, _BUDGET_CEILING = 30.0, 1000.0
 _RECENT = 200  # decisions over which a row is judged impossible
+_RUNNING = "weight", "per_weight", "offset", "level", "sum", "pardoned", "pardon", "allowance", "best", "recent"
 
 
 class Rows(State):
@@ -43,8 +44,9 @@ class Rows(State):
 
     sum: Reals  # the cost booked so far, as of the last round
     pardoned: Reals  # the part of the sum that will not be made up for
+    pardon: Reals  # the same as of this round, which may yet be refused
     allowance: Reals  # a budget's even spend so far
-    best: Reals  # the recent mean of the lowest optimistic cost on offer; above zero, the row cannot be met
+    best: Reals  # the recent mean of the lowest cost on offer; above zero, the row cannot be met
     recent: Reals  # the recent mean of the cost booked
 
     def arrange(self, settings: Settings, slots: dict[object, int], groups: list[dict[str, int]]) -> None:
@@ -67,7 +69,7 @@ class Rows(State):
         names = "constraint", "kind", "subject", "parity", "outcome", "per", "sign", "limit", "gap"
         for name, column in zip(names, np.array(table).reshape(-1, len(names)).T, strict=True):
             setattr(self, name, column)
-        for name in ("weight", "per_weight", "offset", "level", "sum", "pardoned", "allowance", "best", "recent"):
+        for name in _RUNNING:
             setattr(self, name, grown(getattr(self, name), len(table)))
 
 
@@ -159,7 +161,7 @@ def _open_mean(rows: Rows, r: int, tallies: Tallies, round: Round, total: float)
     debt = max(total - rows.pardoned[r], -3 * noise)
     if is_capped(round, r):
         debt = min(debt, noise)
-    rows.pardoned[r] = total - debt
+    rows.pardon[r] = total - debt
     # Aim a little inside the limit, so that the noise seldom ends outside it.
     cushion = 0.0 if rows.kind[r] == SHARE else min(0.5 * noise, 0.3 * room)
     window = min(age / 3, round.horizon - round.t) if round.t < round.horizon else age / 3
@@ -177,10 +179,13 @@ def close_rows(rows: Rows, budgets: Budgets, round: Round) -> None:
     rate = 1 / min(round.t + 20, _RECENT)
     for r in range(len(rows.kind)):
         rows.sum[r] += round.incurred[r]
+        rows.pardoned[r] = rows.pardon[r]
         rows.recent[r] += rate * (round.incurred[r] - rows.recent[r])
-        best = math.inf
+        # Money is set aside for a budget's cheapest action, so its cost is taken without optimism.
+        best, costs = math.inf, round.mean[rows.outcome[r]] if rows.kind[r] == BUDGET else round.cost[r]
         for a in range(len(round.offered)):
-            best = min(best, round.cost[r, a] if round.offered[a] else math.inf)
-        rows.best[r] += rate * (best - rows.best[r])
+            best = min(best, costs[a] if round.offered[a] else math.inf)
         if rows.kind[r] == BUDGET:
+            best += rows.offset[r]
             rows.allowance[r] += budgets.pace[rows.subject[r]]
+        rows.best[r] += rate * (best - rows.best[r])
