@@ -1,0 +1,209 @@
+"""Random sequences of every call, checked after each against a plain tally and against twins."""
+
+import contextlib
+import pickle
+import random
+from collections import Counter
+from dataclasses import dataclass, field
+
+import pytest
+
+import tightrope as tr
+from tests.bandit.worlds import Clock
+
+BOUNDS = {"a": 0.5, "b": 1.0, "c": 3.0, "d": 2.0}
+EXPIRY, DAY = 25, 86400
+
+
+@dataclass
+class Entry:
+    decision: tr.Decision
+    day: int
+    bound: float
+    known: float | None
+    reported: dict = field(default_factory=dict)
+    cancelled: bool = False
+
+
+class Run:
+    """`bandit` is never saved. `reloaded` is saved and loaded at random, and `redone` has its choices dictated."""
+
+    def __init__(self, seed, folder):
+        self.rng, self.clock, self.path = random.Random(seed), Clock(), folder / "saved"
+        self.daily, self.total, self.bounded = seed % 2, 30.0, seed % 3 > 0
+        self.defaults = {"reward": 0.0} if seed % 4 > 1 else {}
+        self.menu, self.entries = ["a", "b", "c"], []
+        costs = {a: BOUNDS[a] for a in self.menu} if self.bounded else None
+        self.bandit = tr.Bandit(
+            self.menu,
+            constraints=[
+                tr.Budget("usd", self.total, max_cost=costs, period="day" if self.daily else None),
+                tr.Average("seconds", at_most=0.4),
+                tr.Share("a", at_least=0.2),
+                tr.Parity("reward", by="group", tolerance=0.2),
+            ],
+            horizon=None if self.daily else 150,
+            expire_after=EXPIRY,
+            defaults=self.defaults,
+            seed=seed,
+            clock=self.clock,
+        )
+        self.reloaded, self.redone = self.bandit.copy(), self.bandit.copy()
+        self.decide()  # a refused request's new keys would reach the twin that redoes it only later
+
+    def everyone(self, call, error=None):
+        for bandit in (self.bandit, self.reloaded, self.redone):
+            with pytest.raises(error) if error else contextlib.nullcontext():
+                call(bandit)
+
+    def request(self):
+        rng = self.rng
+        among = rng.sample(self.menu, rng.randint(1, len(self.menu)))
+        context = {"x": rng.random(), "kind": rng.choice("pq"), "group": rng.choice("fm") if self.entries else None}
+        if self.bounded and rng.random() < 0.7:
+            return context, {"among": among, "known": None}
+        return context, {"among": among, "known": {"usd": [rng.random() * BOUNDS[a] for a in among]}}
+
+    def note(self, decision, context, keywords, id=None):
+        assert decision.action in keywords["among"]
+        assert 0 < decision.probability <= 1
+        known = keywords["known"] and keywords["known"]["usd"][keywords["among"].index(decision.action)]
+        again = self.redone.redo(decision.action, context, probability=decision.probability, id=id, **keywords)
+        assert again == decision
+        bound = BOUNDS[decision.action] if known is None else known
+        self.entries.append(Entry(decision, self.clock.now // DAY, bound, known))
+
+    def decide(self):
+        context, keywords = self.request()
+        id = self.rng.choice([None, f"id{len(self.entries)}", len(self.entries)])
+        cheapest = min(keywords["known"]["usd"] if keywords["known"] else map(BOUNDS.get, keywords["among"]))
+        if cheapest > self.total - self.used():
+            for bandit in (self.bandit, self.reloaded):
+                with pytest.raises(tr.BudgetExhausted):
+                    bandit.decide(context, id=id, **keywords)
+            self.redone.redo_refusal()
+            self.early = len(self.entries) + 1  # it has already expired what the next decision would
+            return
+        decision = self.bandit.decide(context, id=id, **keywords)
+        assert self.reloaded.decide(context, id=id, explain=True, **keywords) == decision
+        self.note(decision, context, keywords, id)
+
+    def decide_many(self):
+        if self.total - self.used() < 9:
+            return
+        contexts, keywords = zip(*(self.request() for _ in range(3)), strict=True)
+        decisions = self.bandit.decide_many(contexts, **{key: [k[key] for k in keywords] for key in keywords[0]})
+        for decision, context, given in zip(decisions, contexts, keywords, strict=True):
+            assert self.reloaded.decide(context, **given) == decision
+            self.note(decision, context, given)
+
+    early = 0
+
+    def is_live(self, index):
+        return index >= max(len(self.entries), self.early) - EXPIRY
+
+    def pick(self):
+        index = self.rng.randrange(max(len(self.entries) - EXPIRY - 5, 0), len(self.entries))
+        return self.entries[index], self.is_live(index)
+
+    def outcomes(self, entry):
+        low = -0.3 if self.rng.random() < 0.1 else 0
+        values = {"reward": self.rng.random(), "seconds": self.rng.random()}
+        return values | {"usd": self.rng.uniform(low, entry.bound)} | entry.reported
+
+    def learn(self):
+        entry, live = self.pick()
+        values = dict(self.rng.sample(sorted(self.outcomes(entry).items()), self.rng.randint(1, 3)))
+        if not live or entry.cancelled:
+            self.everyone(lambda b: b.learn(entry.decision.id, values), tr.UnknownDecision)
+        elif entry.reported and self.rng.random() < 0.3:
+            name, value = next(iter(entry.reported.items()))
+            self.everyone(lambda b: b.learn(entry.decision, values | {name: value + 1}), ValueError)
+        else:
+            self.everyone(lambda b: b.learn(entry.decision, **values))
+            entry.reported |= values
+
+    def learn_many(self):
+        picked = list({id(entry): (entry, live) for entry, live in (self.pick() for _ in range(3))}.values())
+        rows, ids = [self.outcomes(entry) for entry, _ in picked], [entry.decision.id for entry, _ in picked]
+        columns = {name: [row[name] for row in rows] for name in rows[0]}
+        if not all(live and not entry.cancelled for entry, live in picked):
+            self.everyone(lambda b: b.learn_many(ids, columns), tr.UnknownDecision)
+            return
+        self.bandit.learn_many(ids, columns)
+        for (entry, _), row in zip(picked, rows, strict=True):
+            self.reloaded.learn(entry.decision, row)
+            self.redone.learn(entry.decision, row)
+            entry.reported = row
+
+    def cancel(self):
+        entry, live = self.pick()
+        error = tr.UnknownDecision if not live else ValueError if entry.reported else None
+        self.everyone(lambda b: b.cancel(entry.decision), error)
+        entry.cancelled |= error is None
+
+    def retry(self):
+        entry, live = self.pick()
+        if live and not entry.cancelled:
+            assert self.bandit.decide({"group": "f"}, id=entry.decision.id) == entry.decision
+
+    def change_menu(self):
+        action = self.rng.choice("bcd")
+        if action in self.menu:
+            self.everyone(lambda b: b.remove_action(action))
+            self.menu.remove(action)
+        else:
+            self.everyone(lambda b: b.add_action(action, BOUNDS[action] if self.bounded else None))
+            self.menu.append(action)
+
+    def set_limits(self):
+        self.total, at_most = self.total + self.rng.uniform(0, 8), self.rng.uniform(0.3, 0.7)
+        self.everyone(lambda b: (b.set_limit("usd", total=self.total), b.set_limit("seconds", at_most=at_most)))
+
+    def warm_start(self):
+        self.everyone(lambda b: b.warm_start([{"action": "a", "x": 0.5, "reward": 0.3, "usd": 0.2}]))
+
+    def wait(self):
+        self.clock.now += self.rng.expovariate(1 / 9000)
+
+    def reload(self):
+        if self.rng.random() < 0.5:
+            self.reloaded.save(self.path)
+            self.reloaded = tr.load(self.path, clock=self.clock)
+        else:
+            self.reloaded = pickle.loads(pickle.dumps(self.reloaded))
+            self.reloaded.clock = self.clock
+
+    def used(self):
+        today = self.clock.now // DAY
+        counted = [e for e in self.entries if not e.cancelled and (e.day == today or not self.daily)]
+        return sum(e.reported.get("usd", e.bound) for e in counted)
+
+    def check(self):
+        status = self.bandit.status()
+        assert status == self.reloaded.status() == self.redone.status()
+        budget, totals, unsettled = status.constraints[0], dict.fromkeys(status.totals, 0.0), 0
+        assert budget.spent + budget.reserved == pytest.approx(self.used(), abs=1e-9)
+        assert budget.level <= self.total + 1e-9
+        for index, entry in enumerate(self.entries):
+            values = ({} if entry.known is None else {"usd": entry.known}) | entry.reported
+            if not entry.cancelled:
+                unsettled += self.is_live(index) and len(values) < 3
+                for name, value in values.items():
+                    totals[name] += value
+        standing = [entry.decision.action for entry in self.entries if not entry.cancelled]
+        assert (status.decisions, status.open) == (len(standing), unsettled)
+        assert +Counter(status.actions) == Counter(standing)
+        assert status.totals == pytest.approx(totals, abs=1e-9)
+
+
+CALLS = {"decide": 30, "learn": 30, "decide_many": 4, "learn_many": 6, "cancel": 6, "retry": 4, "wait": 8}
+CALLS |= {"change_menu": 2, "set_limits": 2, "warm_start": 1, "reload": 2}
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_the_books_equal_a_plain_tally_and_twins_agree_bit_for_bit(seed, tmp_path):
+    run = Run(seed, tmp_path)
+    for call in run.rng.choices(list(CALLS), list(CALLS.values()), k=400):
+        getattr(run, call)()
+        run.check()
