@@ -42,6 +42,7 @@ def test_the_same_report_gives_the_same_page():
     report = Report("title", charts=charts)
     assert report.html() == report.html()
     assert len(report.figure().axes) == 2
+    assert report.figure()._repr_svg_().startswith("<svg")
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,8 @@
+import os
 import subprocess
 import sys
 
+import psutil
 import pytest
 from distributed import Client, LocalCluster
 
@@ -48,6 +50,9 @@ def test_threads_and_a_cluster_of_processes_give_what_one_core_does():
         assert tr.sweep(bandit, table, values=[900, 1500], trials=2, cluster=client).to_dict() == expected
         result = tr.backtest(bandit, table, trials=4, cluster=cluster.scheduler_address)
         assert result.to_dict() == tr.backtest(bandit, table, trials=4).to_dict()
+        pids = [os.getpid(), *client.run(os.getpid).values()]
+        sockets = [each for pid in pids for each in psutil.Process(pid).net_connections() if each.status == "LISTEN"]
+        assert {each.laddr.ip for each in sockets} == {"127.0.0.1"}
         assert any(client.run(lambda: "tightrope.bandit.replays" in __import__("sys").modules).values())
 
 

@@ -7,6 +7,7 @@ import threading
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -54,7 +55,9 @@ class Chart:
 
 def figure(charts: Sequence[Chart]) -> "Figure":
     """Draw the charts, two to a row. A label has the same colour in each of them."""
-    return _figure(charts, _colours(charts))
+    result = _figure(charts, _colours(charts))
+    vars(result)["_repr_svg_"] = partial(_svg, result)  # a notebook shows no figure by itself until pyplot is used
+    return result
 
 
 def svg(charts: Sequence[Chart]) -> str:
