@@ -68,6 +68,8 @@ class Bayes(Model):
     faded: int  # the clock when they were last faded
     chosen: int  # rows when the basis was chosen
 
+    knob: Reals
+    boost: Reals2
     phi: Singles
     squares: Singles
     half: Singles
@@ -135,10 +137,12 @@ def _logistic(z: float) -> float:
 
 @inlined
 def _predict(model: Bayes, round: Round, i: int, arm: int, action: int, leverage: float) -> None:
+    due = min(model.knob[3] * math.sqrt(model.overall[i, 0]), model.knob[4] * model.overall[i, 0] / model.count.shape[1])
+    leverage *= model.boost[i, arm] * max(1.0, due / (model.count[i, arm] + 1)) ** (model.knob[5] if i == 0 else model.knob[6])
     outcome, top, z = model.outcomes[i], model.top[i], dot(model.phi, model.weights[i, arm])
     if top != 0:
-        chance, reach = _logistic(z), math.sqrt(leverage)
-        round.mean[outcome, action] = top * chance
+        chance, reach = _logistic(z), math.sqrt(leverage) * model.knob[1]
+        round.mean[outcome, action] = top * (_logistic(z / math.sqrt(1 + model.knob[2] * leverage)) if model.knob[2] else chance)
         round.width[outcome, action] = abs(top * (_logistic(z + reach) - chance))
     else:
         origin = model.origin[i, arm]
@@ -224,6 +228,6 @@ def _watch(model: Bayes, i: int, arm: int, surprise: float) -> None:
             model.lean_start[i, arm, side] = model.history.clock
         push = min(max(surprise if side else -surprise, -3.0), 3.0) - _ALLOWANCE
         model.lean[i, arm, side] = max(model.lean[i, arm, side] + push, 0.0)
-        if model.lean[i, arm, side] > _ALARM:
+        if model.lean[i, arm, side] > model.knob[0]:
             model.restart[i, arm], model.lean[i, arm, side] = model.lean_start[i, arm, side], 0.0
             model.next_refit = 0
