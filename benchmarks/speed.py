@@ -88,7 +88,9 @@ def cb_explore(work):
 def squarecb(work):
     learner = vowpalwabbit.Workspace("--cb_explore_adf --squarecb -q xa --quiet")
     actions = [f"|a a{action}" for action in range(work.actions)]
-    rows = list(zip([[f"shared |x {text}", *actions] for text in work.strings()], work.reward.tolist(), work.draws, strict=True))
+    rows = list(
+        zip([[f"shared |x {text}", *actions] for text in work.strings()], work.reward.tolist(), work.draws, strict=True)
+    )
     yield
     for lines, rewards, chance in rows:
         probabilities = learner.predict(lines)
@@ -144,7 +146,10 @@ def main():
             work = Work(*size, arguments.rounds // BATCH * BATCH)
             times = [[microseconds(learner, work) for learner in (ours, peer)] for _ in range(arguments.repeats)]
             own, other = np.median(times, axis=0)
-            print(f"| {title} | {size[0]} × {size[1]} | {own:.1f} | {name} | {other:.1f} | {other / own:.1f}× |", flush=True)
+            print(
+                f"| {title} | {size[0]} × {size[1]} | {own:.1f} | {name} | {other:.1f} | {other / own:.1f}× |",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ import os
 import threading
 import time
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import fields
 from datetime import timedelta
 from reprlib import repr as brief
@@ -14,7 +14,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from tightrope.bandit import batches, changes, engine, replays, requests, status
+from tightrope.bandit import batches, changes, engine, replays, requests, settling, status
 from tightrope.bandit.constraints import LARGEST, Constraint
 from tightrope.bandit.decisions import Decision, Decisions, checked_id
 from tightrope.bandit.models.base import Model
@@ -25,6 +25,7 @@ from tightrope.bandit.settings import Settings
 from tightrope.basics import saving
 from tightrope.basics.checks import number, whole
 from tightrope.basics.compiling import direct
+from tightrope.basics.errors import BudgetExhausted
 
 _FLOAT = np.dtype(float)
 
@@ -168,7 +169,7 @@ class Bandit(saving.Saved):
     def cancel(self, decision: Decision | int | str) -> None:
         """The decision was never carried out: release what it holds."""
         with self._changing() as parts:
-            check(parts, engine.cancel(parts.engine, parts.ids.number(decision)), decision)
+            check(parts, settling.cancel(parts.engine, parts.ids.number(decision)), decision)
 
     def add_action(self, name: Hashable, max_cost: float | Mapping[str, float] | None = None) -> None:
         """`max_cost` is needed by budgets that have one for each action: a number, or one for each budget's name."""
@@ -211,7 +212,7 @@ class Bandit(saving.Saved):
             return replays.replay(parts, contexts, outcomes, available, action_features, known, times, delay, progress)
 
     def rehearse(
-        self, contexts: Any, actions: Any, outcomes: Mapping[str, Any], probabilities: Any = None, *, times: Any = None
+        self, contexts: Any, actions: Any, outcomes: Mapping[str, Any], *, times: Any = None
     ) -> "replays.Rehearsal":
         """Decide on each row of a log, then learn from the action that the log took instead."""
         with self._changing(expire=False) as parts:
@@ -233,12 +234,17 @@ class Bandit(saving.Saved):
             try:
                 return self.decide(context, **keywords)
             finally:
-                self._engine.dictated[:] = -1
+                self._engine.dictated[:] = engine.FREE
 
-    def redo_refusal(self) -> None:
-        """Count a request that raised `BudgetExhausted`, to rebuild a bandit from a record of its calls."""
+    def redo_refusal(self, context: Any = None, **keywords: Any) -> None:
+        """Repeat a request that raised `BudgetExhausted`, to rebuild a bandit from a record of its calls."""
         with self._lock:
-            engine.arrive(self._engine, self._now() if self._timed else 0.0)
+            self._engine.dictated[0] = engine.REFUSED
+            try:
+                with suppress(BudgetExhausted):
+                    self.decide(context, **keywords)
+            finally:
+                self._engine.dictated[:] = engine.FREE
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the whole state, open decisions included, for `tr.load`."""
@@ -299,7 +305,7 @@ class Bandit(saving.Saved):
         self._parts: Parts = state["parts"]
         self.clock: Callable[[], float] | None = state.get("clock")
         self._lock, self._engine, self._ids = threading.RLock(), self._parts.engine, self._parts.ids
-        self._decide, self._learn = direct(engine.decide, self._engine, 0.0), direct(engine.learn, self._engine, 0)
+        self._decide, self._learn = direct(engine.decide, self._engine, 0.0), direct(settling.learn, self._engine, 0)
         self._link()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -331,7 +337,7 @@ class Bandit(saving.Saved):
 
     def _expire(self) -> None:
         if self._engine.books.expiry_seconds < math.inf:
-            engine.expire(self._engine, self._now())
+            settling.expire(self._engine, self._now())
             self._engine.lesson.raise_failure()
 
     @contextmanager

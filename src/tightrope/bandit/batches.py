@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tightrope.bandit import engine as rounds
-from tightrope.bandit import loops, requests
+from tightrope.bandit import loops, requests, settling
 from tightrope.bandit.columns import as_columns, encode_many
 from tightrope.bandit.decisions import Decisions, checked_id
 from tightrope.bandit.parts import Parts
@@ -103,7 +102,7 @@ def decide_many(parts: Parts, contexts: Any, among: Any, features: Any, known: A
             raise
         finally:
             for number in batch.numbers[batch.numbers >= 0]:
-                rounds.cancel(engine, number)
+                settling.cancel(engine, number)
     columns = [parts.names[batch.actions], batch.probabilities, batch.is_fallback]
     if keys is None:
         return Decisions(batch.numbers + parts.ids.base, *columns)

@@ -9,7 +9,7 @@ import numpy as np
 
 from tightrope.bandit.ledger.budgets import Budgets, arm_of
 from tightrope.bandit.ledger.rows import SHARE, Rows, terms
-from tightrope.bandit.messages import Lesson, Round
+from tightrope.bandit.messages import Round
 from tightrope.bandit.models.base import Model
 from tightrope.bandit.models.kernel import Kernel
 from tightrope.bandit.settings import Settings
@@ -112,14 +112,6 @@ def sharpen_contenders(estimates: Estimates, round: Round) -> None:
         if score[a] > best - slack:
             sharpen(estimates, round, a)
             best = max(best, _score(round, a))
-
-
-@routine
-def teach(estimates: Estimates, lesson: Lesson) -> None:
-    for outcome in range(len(lesson.values)):
-        estimates.signed[outcome] |= lesson.values[outcome] < 0
-    for address in estimates.addresses:
-        state_at(address, estimates.first).absorb(lesson)
 
 
 @inlined

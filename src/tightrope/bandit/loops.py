@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from tightrope.bandit.engine import EXHAUSTED, FAILED, ONE_SIDED, Engine, choose, refusal, settle, teach
+from tightrope.bandit.engine import Engine, choose
 from tightrope.bandit.ledger.books import copy
 from tightrope.bandit.ledger.records import FALLBACK, position
-from tightrope.basics.compiling import inlined, kernel, loop, routine
+from tightrope.bandit.settling import EXHAUSTED, FAILED, ONE_SIDED, refusal, report, teach
+from tightrope.basics.compiling import inlined, kernel, loop
 from tightrope.basics.state import (
-    Flag,
     Flags,
     Flags2,
     Int,
@@ -45,7 +45,6 @@ class Batch(State):
     delay: Int
 
     # A replay of a log teaches `logged` for the action `taken`, and records what the bandit thought.
-    rehearsing: Flag
     taken: Ints
     logged: Reals2
     all_probabilities: Reals2
@@ -56,7 +55,7 @@ class Batch(State):
 @loop
 def run(engine: Engine, batch: Batch) -> int:
     """Decide on each row of `batch.x`. Returns 0, or why it stopped."""
-    looks_back = len(batch.table) > 0 or batch.rehearsing
+    looks_back = len(batch.table) > 0 or engine.rehearsing
     for i in range(len(batch.x)):
         row = batch.first + i
         number = batch.numbers[row] = _decide(engine, batch, i, row)
@@ -91,7 +90,7 @@ def _decide(engine: Engine, batch: Batch, i: int, row: int) -> int:
 
 @inlined
 def _feed_back(engine: Engine, batch: Batch, i: int, row: int) -> int:
-    if not batch.rehearsing:
+    if not engine.rehearsing:
         return _report(engine, batch, row - batch.delay)
     round, values = engine.round, batch.own
     for outcome in range(len(values)):
@@ -100,18 +99,17 @@ def _feed_back(engine: Engine, batch: Batch, i: int, row: int) -> int:
         copy(round.probabilities, batch.all_probabilities[row])
         for outcome in range(len(values)):
             values[outcome] = round.mean[outcome, batch.actions[row]]
-        settle(engine, batch.numbers[row], values, False)
+        report(engine, batch.numbers[row], values)
     copy(batch.logged[row], engine.lesson.values)
     teach(engine, batch.x[i, 0], batch.taken[row])
     return FAILED if engine.lesson.failed else 0
 
 
-@routine
+@inlined
 def _report(engine: Engine, batch: Batch, row: int) -> int:
     if row < 0 or batch.numbers[row] < 0:
         return 0
-    number, values = batch.numbers[row], batch.table[row, batch.actions[row]]
-    return refusal(engine, number, values) or settle(engine, number, values, True)
+    return report(engine, batch.numbers[row], batch.table[row, batch.actions[row]])
 
 
 @kernel
@@ -123,7 +121,7 @@ def report_all(engine: Engine, numbers: np.ndarray, table: np.ndarray) -> tuple[
             return refused, row
     one_sided = False
     for row in range(len(numbers)):
-        one_sided |= settle(engine, numbers[row], table[row], True) == ONE_SIDED
+        one_sided |= report(engine, numbers[row], table[row]) == ONE_SIDED
     return FAILED if engine.lesson.failed or engine.feedback.failed else ONE_SIDED * one_sided, 0
 
 

@@ -59,6 +59,7 @@ class Lesson(Message):
     """Outcomes of one past decision, for the models."""
 
     x: Reals
+    action: Int
     arm: Int  # the action, or 0 under a shared model
     values: Reals  # (O,): NaN where not observed
 
@@ -66,6 +67,7 @@ class Lesson(Message):
 class Feedback(Message):
     """A decision whose outcomes are all in, for a policy that keeps its own estimates."""
 
+    at: Int  # its place in the records
     action: Int
     probability: Real
     reward: Real

@@ -3,7 +3,7 @@
 import warnings
 from reprlib import repr as brief
 
-from tightrope.bandit import engine as codes
+from tightrope.bandit import settling as codes
 from tightrope.bandit.constraints import Budget
 from tightrope.bandit.features import ARRAY, too_large
 from tightrope.bandit.parts import Parts

@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tightrope.bandit import engine as rounds
-from tightrope.bandit import loops, requests
+from tightrope.bandit import loops, requests, settling
 from tightrope.bandit.batches import new_batch
 from tightrope.bandit.columns import as_columns, encode_many
 from tightrope.bandit.features import ACTION, ARRAY, numeric
@@ -109,7 +108,7 @@ def rehearse(parts: Parts, contexts: Any, actions: Any, outcomes: Mapping[str, A
     if np.shape(actions) != (len(x),) or not np.isin(actions, np.arange(len(slots))).all():
         raise ValueError("actions must hold, for each row, an index into the bandit's actions")
     parts.accept(False)
-    batch.x, batch.taken, batch.rehearsing = x[:, None], slots[np.asarray(actions, int)], True
+    batch.x, batch.taken, engine.rehearsing = x[:, None], slots[np.asarray(actions, int)], True
     batch.all_probabilities, batch.own = np.zeros((len(x), len(engine.active))), np.zeros(len(engine.report))
     batch.predictions = np.zeros((len(x), *engine.round.mean.shape), np.float32)
     check(parts, loops.run(engine, batch))
@@ -151,7 +150,7 @@ def warm_start(parts: Parts, log: Any) -> None:
     x, _ = encode_many(parts.features, list(contexts[ARRAY]) if by_position else contexts or len(actions))
     parts.accept(False)
     loops.teach_all(parts.engine, np.ascontiguousarray(x), actions, table)
-    check(parts, rounds.FAILED if parts.engine.lesson.failed else 0)
+    check(parts, settling.FAILED if parts.engine.lesson.failed else 0)
 
 
 def _is_blank(contexts: Any) -> bool:

@@ -39,6 +39,12 @@ def inlined(function: F) -> F:
     return cast(F, numba.extending.register_jitable(**_OPTIONS, no_cfunc_wrapper=True, forceinline=True)(function))
 
 
+def summing(function: F) -> F:
+    """A `routine` whose sums may be reordered, which lets them use vector instructions."""
+    options = _OPTIONS | {"fastmath": {"contract", "nsz", "reassoc"}}
+    return cast(F, numba.extending.register_jitable(**options, no_cfunc_wrapper=True)(function))
+
+
 def direct(function: F, *examples: object) -> F:
     """A kernel's entry point for arguments of the examples' types. It skips dispatch, and with it all type checks."""
     dispatcher: Any = function

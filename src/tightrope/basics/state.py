@@ -155,7 +155,9 @@ class _Reference:
                 raise TypeError(f"{self.name} must be a {self.field.state.__name__}, not {type(value).__name__}")
             state._table[self.position] = value._address
         else:
-            value = np.require(value, self.field.dtype, ("C", "A", "W", "E"))
+            value = np.asarray(value, self.field.dtype, "C")
+            if not value.flags.behaved:  # read-only or unaligned
+                value = value.copy()
             if value.ndim != self.field.dimensions:
                 raise ValueError(f"{self.name} must have {self.field.dimensions} dimensions, not {value.ndim}")
             state._table[self.position : self.position + 1 + value.ndim] = value.ctypes.data, *value.shape

@@ -1,13 +1,12 @@
 """Arrays from users, checked, and the sums that compiled code takes over them."""
 
 from reprlib import repr as brief
-from typing import Any, cast
+from typing import Any
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from tightrope.basics.compiling import F, inlined
+from tightrope.basics.compiling import inlined, summing
 
 Floats = NDArray[np.float64]
 
@@ -38,12 +37,6 @@ def finite(name: str, value: Any, shape: tuple[int, ...] | None = None) -> Float
         where = f" at position {', '.join(map(str, place))}" if array.ndim else ""
         raise ValueError(f"{name} must be finite and at most {LARGEST:g} in size, but has {array[~fits][0]}{where}")
     return array
-
-
-def summing(function: F) -> F:
-    """A `routine` whose sums may be reordered, which lets them use vector instructions."""
-    options = {"fastmath": {"contract", "nsz", "reassoc"}, "error_model": "numpy", "_nrt": False}
-    return cast(F, numba.extending.register_jitable(**options, no_cfunc_wrapper=True)(function))
 
 
 @summing

@@ -137,12 +137,18 @@ def _logistic(z: float) -> float:
 
 @inlined
 def _predict(model: Bayes, round: Round, i: int, arm: int, action: int, leverage: float) -> None:
-    due = min(model.knob[3] * math.sqrt(model.overall[i, 0]), model.knob[4] * model.overall[i, 0] / model.count.shape[1])
-    leverage *= model.boost[i, arm] * max(1.0, due / (model.count[i, arm] + 1)) ** (model.knob[5] if i == 0 else model.knob[6])
+    due = min(
+        model.knob[3] * math.sqrt(model.overall[i, 0]), model.knob[4] * model.overall[i, 0] / model.count.shape[1]
+    )
+    leverage *= model.boost[i, arm] * max(1.0, due / (model.count[i, arm] + 1)) ** (
+        model.knob[5] if i == 0 else model.knob[6]
+    )
     outcome, top, z = model.outcomes[i], model.top[i], dot(model.phi, model.weights[i, arm])
     if top != 0:
         chance, reach = _logistic(z), math.sqrt(leverage) * model.knob[1]
-        round.mean[outcome, action] = top * (_logistic(z / math.sqrt(1 + model.knob[2] * leverage)) if model.knob[2] else chance)
+        round.mean[outcome, action] = top * (
+            _logistic(z / math.sqrt(1 + model.knob[2] * leverage)) if model.knob[2] else chance
+        )
         round.width[outcome, action] = abs(top * (_logistic(z + reach) - chance))
     else:
         origin = model.origin[i, arm]

@@ -64,8 +64,8 @@ class Evidence(Saved):
             used = (1 - precision * posterior.diagonal[useful]).sum(0)
             self.own = _likeliest(kinds, excess.sum(0) / guess, used, self.own)
             self.common = _likeliest(kinds, common**2 / guess, common_used, self.common)
-            self.own = np.maximum(self.own, P('RHO', 0.5) * self.common if P('SHARE', 1) else 0)
-            self.own = np.maximum(self.own, P('OWN', 0.001))
+            self.own = np.maximum(self.own, P("RHO", 0.5) * self.common if P("SHARE", 1) else 0)
+            self.own = np.maximum(self.own, P("OWN", 0.001))
         return posterior
 
     def _noise(self, residual: np.ndarray) -> np.ndarray:

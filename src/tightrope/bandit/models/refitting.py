@@ -128,7 +128,7 @@ def _renew_basis(model: "Bayes", sample: Sample, before: np.ndarray, layout: Lay
     basis = linear_basis(sample, layout, most)
     if model.curved and basis.linear > 1:
         rows = np.linspace(0, len(before) - 1, min(len(before), 1024)).astype(int)
-        add_kernel(basis, basis.matrix(sample.x[rows]), _beliefs(model, before[rows]), min(int(P('KF', 96)), most // 3))
+        add_kernel(basis, basis.matrix(sample.x[rows]), _beliefs(model, before[rows]), min(int(P("KF", 96)), most // 3))
     model.basis, model.chosen = basis, model.history.rows
     return basis.matrix(sample.x)
 
@@ -178,6 +178,6 @@ def _install(model: "Bayes", passes: int) -> None:
         model.weights[i, :, :size], model.diagonal[i, :, :size] = posterior.weights, posterior.diagonal
         model.root[i, :, :, :size] = posterior.root
         model.count[i], model.residual[i] = evidence.count, posterior.residual
-    model.knob = np.array([P('ALARM', 30), P('LZ', 1), P('MOD', 0), P('DUE', 1), P('FR', .5), P('PW', 1), P('PC', 0)])
-    model.boost = 1 + P('MOSS', 0) * np.log(np.maximum((model.count + 1).mean(1, keepdims=True) / (model.count + 1), 1))
-    model.boost[1:] = 1 + P('MC', 0) * (model.boost[1:] - 1)
+    model.knob = np.array([P("ALARM", 30), P("LZ", 1), P("MOD", 0), P("DUE", 1), P("FR", 0.5), P("PW", 1), P("PC", 0)])
+    model.boost = 1 + P("MOSS", 0) * np.log(np.maximum((model.count + 1).mean(1, keepdims=True) / (model.count + 1), 1))
+    model.boost[1:] = 1 + P("MC", 0) * (model.boost[1:] - 1)
