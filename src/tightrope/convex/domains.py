@@ -8,10 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tightrope.basics.checks import number, whole
-from tightrope.basics.compiling import direct, kernel, routine
+from tightrope.basics.compiling import direct, kernel, routine, summing
 from tightrope.basics.state import Ints, Ints2, Reals, State
 from tightrope.convex.vectors import LARGEST, Floats, finite, floats, squared_distance, total
-from tightrope.basics.compiling import summing
 
 BALL, SIMPLEX = 0, 1
 

@@ -24,7 +24,7 @@ def decide(bandit: Bandit, journal: Journal, body: messages.Decide) -> messages.
     try:
         made = bandit.decide(**body)
     except BudgetExhausted:
-        journal.record("refusal", {})
+        journal.record("refusal", body)
         raise
     body.pop("explain", None)
     return _choice(_record(bandit, journal, body, made, _unused(journal, made.id) if id is None else id))
@@ -44,7 +44,7 @@ def decide_many(bandit: Bandit, journal: Journal, body: messages.DecideMany) -> 
     except BudgetExhausted as error:
         for row, made in zip(new, error.cancelled, strict=False):
             _record(bandit, journal, requests[row], made, None)
-        journal.record("refusal", {})
+        journal.record("refusal", requests[new[len(error.cancelled)]])
         for made in error.cancelled:
             journal.record("cancel", {"id": None, "serial": made.id})
         raise

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
@@ -59,7 +60,8 @@ def _apply(bandit: "Bandit", kind: str, body: dict[str, Any]) -> None:
             if _redo(bandit, {key: body[key] for key in _REDO if key in body}).id != serial(body):
                 raise ValueError("the decision came back with another id")
         case "refusal":
-            bandit.redo_refusal()
+            with suppress(ValueError, TypeError):  # it charged nothing, so it must not stop a restart
+                bandit.redo_refusal(**body)
         case "learn":
             bandit.learn(serial(body), body["outcomes"])
         case "cancel":

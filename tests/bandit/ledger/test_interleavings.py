@@ -81,7 +81,7 @@ class Run:
             for bandit in (self.bandit, self.reloaded):
                 with pytest.raises(tr.BudgetExhausted):
                     bandit.decide(context, id=id, **keywords)
-            self.redone.redo_refusal()
+            self.redone.redo_refusal(context, **keywords)
             self.early = len(self.entries) + 1  # it has already expired what the next decision would
             return
         decision = self.bandit.decide(context, id=id, **keywords)

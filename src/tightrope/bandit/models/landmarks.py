@@ -54,7 +54,7 @@ def _metric(basis: Basis, z: np.ndarray, targets: np.ndarray) -> np.ndarray:
     slopes = np.linalg.solve(covariance + P("RIDGE", 0.1) * np.eye(len(weight)), z.T @ targets / len(z))
     relevant = slopes @ slopes.T
     if (size := np.vdot(relevant, covariance)) > 1e-12:
-        stretch = (1 - P("MIX", 0.5)) * stretch + P("MIX", 0.5) * relevant / size
+        stretch = (1 - P("MIX", 0.3)) * stretch + P("MIX", 0.3) * relevant / size
     values, vectors = np.linalg.eigh(stretch)
     root = (vectors * np.sqrt(np.maximum(values, 0))).T
     variance, axes = np.linalg.eigh(root @ covariance @ root.T)

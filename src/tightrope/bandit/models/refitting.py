@@ -56,13 +56,14 @@ def refit(model: "Bayes") -> None:
         for i, evidence in enumerate(model.evidence):
             evidence.fade(math.exp((model.faded - history.clock) / model.memory) * (model.restart[i] <= model.faded))
         relinked = _relink(model, fresh)
+        redone = [i for i in range(len(model.top)) if i in relinked or (model.top[i] and whole and P("RELIN", 0))]
         renew = (
             history.rows >= _FIRST
             and model.contextual
             and ((whole and history.rows >= P("DBL", 2) * model.chosen) or is_stale(model.basis, fresh.x, layout))
         )
-        kept = history.since(0) if renew or relinked else fresh
-        start = [0 if (renew and whole) or i in relinked else len(kept.x) - len(fresh.x) for i in range(len(model.top))]
+        kept = history.since(0) if renew or redone else fresh
+        start = [0 if (renew and whole) or i in redone else len(kept.x) - len(fresh.x) for i in range(len(model.top))]
         before = model.basis.matrix(kept.x)
         scores = [_scores(model, i, before, kept, i in relinked) for i in range(len(model.top))]
         after = _renew_basis(model, kept, before, layout) if renew else before
@@ -71,7 +72,7 @@ def refit(model: "Bayes") -> None:
         for i, evidence in enumerate(model.evidence):
             if renew and start[i]:
                 evidence.convert(change)
-            elif renew or i in relinked:
+            elif renew or i in redone:
                 evidence.clear(after.shape[1])
             _fold(model, i, after[start[i] :], Sample(*(part[start[i] :] for part in kept)), scores[i][start[i] :])
         _install(model, int(P("PASS", 2)) if renew else 1)

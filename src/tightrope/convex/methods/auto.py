@@ -5,14 +5,13 @@ The comments use the symbols of docs/algorithms/optimistic-coco.md, which gives 
 
 import math
 
-from tightrope.basics.compiling import routine
+from tightrope.basics.compiling import routine, summing
 from tightrope.basics.state import Real, Reals, step
 from tightrope.convex.domains import flatten, pool, project
 from tightrope.convex.methods.adapting import Adapting, follow_trends, measure_reach, predict, size_steps
 from tightrope.convex.methods.base import Round
 from tightrope.convex.rows import is_present, measure, pull, responses
 from tightrope.convex.vectors import copy, recency, weighted_squares
-from tightrope.basics.compiling import summing
 
 _NOISE_DAMPING = 0.7  # more lowers regret and raises violation where the constraints are random
 
