@@ -11,6 +11,7 @@ from tightrope.basics.errors import BudgetExhausted, MissingExtra
 from tightrope.cli.assess import backtest, evaluate, sweep
 from tightrope.cli.init import init
 from tightrope.cli.output import say
+from tightrope.cli.reproduce import reproduce
 from tightrope.cli.serve import export, lookup, serve
 
 # Rich's help pages would double the time to start.
@@ -19,6 +20,7 @@ app.command()(init)
 app.command()(backtest)
 app.command()(sweep)
 app.command()(evaluate)
+app.command()(reproduce)
 app.command()(serve)
 app.command()(export)
 app.command()(lookup)

@@ -54,7 +54,7 @@ class Optimistic3(Priced):
         probabilities: ArrayLike | None = None,
         *,
         width: float = 2.0,
-        window: int = 16,
+        window: int = 32,
         capped: bool = True,
     ) -> None:
         super().__init__(capped)
