@@ -19,11 +19,11 @@ def test_every_experiment_runs_and_shows_the_default_beside_its_violation(run, n
 
 
 def test_it_draws_the_figure_and_replaces_no_file_unasked(run):
-    Path("coco-figure.png").write_text("mine")
-    first = run("reproduce", "coco-figure", *SMALL, "--seed", 3)
-    assert "Regret" in first.out and Path("coco-figure.png").read_text() == "mine"
-    assert Path("coco-figure-2.png").read_bytes().startswith(b"\x89PNG")
-    assert run("reproduce", "coco-figure", *SMALL, "--seed", 3, "--figure", "named.svg").out == first.out
+    Path("knapsack.png").write_text("mine")
+    first = run("reproduce", "knapsack", *SMALL, "--seed", 3)
+    assert "Regret" in first.out and Path("knapsack.png").read_text() == "mine"
+    assert Path("knapsack-2.png").read_bytes().startswith(b"\x89PNG")
+    assert run("reproduce", "knapsack", *SMALL, "--seed", 3, "--figure", "named.svg").out == first.out
     assert "<svg" in Path("named.svg").read_text()
 
 

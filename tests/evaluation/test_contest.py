@@ -44,7 +44,7 @@ def test_the_search_takes_the_best_that_keeps_the_constraint_on_draws_of_its_own
     curves = _contest.contest(partial(fixed, seeds), found, 100, 2, settings)
     assert not set(seeds[:4]) & set(seeds[4:])
     table, _ = _contest.standings("", found, curves, 100)
-    means = [[getattr(cell, "mean", cell) for cell in row[1:6]] for row in table.rows]
+    means = [[*(cell.mean for cell in row[1:5]), bool(row[5])] for row in table.rows]
     assert means == [pytest.approx([0.5, 10, 0, 0, True]), pytest.approx([0.9, -30, -40, 50, False])]
 
 

@@ -59,10 +59,8 @@ def run(settings: Settings) -> Report:
         ]
         tables.append(Table(title, ["Policy", "Regret", "Its exponent", "Violation", "Its exponent", "Settings"], rows))
         for words, sizes in (("size of the regret", abs(regret)), ("violation", violation)):
-            lines = [
-                Line(entrant.name, horizons, *np.maximum(trials.interval(own), 1), dots=True)
-                for entrant, own in zip(entrants, sizes, strict=True)
-            ]
+            mean, low, high = np.maximum(trials.interval(sizes, 1), 1)
+            lines = [Line(e.name, horizons, mean[i], low[i], high[i], dots=True) for i, e in enumerate(entrants)]
             lines.append(Line("√T", horizons, np.sqrt(horizons), reference=True))
             charts.append(Chart(f"{title}: {words}", "T", f"{words}, drawn from 1 up", lines, log=True))
     notes = [

@@ -49,8 +49,9 @@ def run(settings: Settings) -> Report:
         shares.append(reward / best)
     charts = []
     for words, figure in (("regret", regrets), ("share of the optimum", shares)):
-        bands = np.array(trials.interval(figure, 2))
-        lines = [Line(e.name, np.multiply(_PACES, rounds), *bands[..., i], dots=True) for i, e in enumerate(ENTRANTS)]
+        mean, low, high = np.transpose(trials.interval(figure, 2), (0, 2, 1))
+        x = np.multiply(_PACES, rounds)
+        lines = [Line(e.name, x, mean[i], low[i], high[i], dots=True) for i, e in enumerate(ENTRANTS)]
         charts.append(Chart(f"Under a hard budget: {words}", "budget", words, lines, log="x"))
     notes = [
         f"T = {rounds:,}, with {len(CONTEXTS)} contexts and {_ACTIONS} actions, one of which does nothing. "
