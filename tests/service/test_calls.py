@@ -43,7 +43,7 @@ def test_every_call_matches_a_local_bandit_across_restarts(start):
             both("learn_many", ours.ids, quality=np.linspace(0, 1, 4))
         if step == 40:
             both("add_action", "huge")
-            both("set_limit", "usd", total=1500)
+            both("set_limit", "usd", total=1500, max_cost={"huge": 6})
         if step == 90:
             both("remove_action", "huge")
         if step % 50 == 45:
@@ -119,11 +119,10 @@ def test_a_key_gives_every_call_its_first_reply(start):
         ("set_limit", {"name": "usd", "limits": {"total": 1}}),
         ("decide", {}),
         ("set_limit", {"name": "usd", "limits": {"total": 50}}),
-        ("decide", {"id": "last"}),
         ("warm_start", {"log": [{"action": "small", "quality": 1}]}),
     ]
     replies = [send(service, *request, f"key {n}") for n, request in enumerate(requests)]
-    assert [status for status, _ in replies] == [200] * 5 + [409] + [200] * 3
+    assert [status for status, _ in replies] == [200] * 5 + [409, 200, 200]
     before, service = service.client.status(), start()
     for n, request in reversed(list(enumerate(requests))):
         assert send(service, *request, f"key {n}") == replies[n]

@@ -32,6 +32,15 @@ def test_new_limits_and_actions_are_applied_and_spending_is_kept(tmp_path):
         assert bandit.status().constraints[0].level == 4
 
 
+@pytest.mark.parametrize("actions", [["small", "large"], [7, 8]])
+def test_a_new_max_cost_is_reserved_from_then_on(tmp_path, actions):
+    reserved = 0
+    for max_cost, dearest in ("4", 4), ("[1, 5]", 5), ("[2, 6]", 6), ("7", 7):
+        spec = SPEC.replace('["small", "large"]', repr(actions)).replace("max_cost = 4", f"max_cost = {max_cost}")
+        reserved += dearest
+        assert reopened(tmp_path, spec, calls.decide, among=actions[1:]).status().constraints[0].level == reserved
+
+
 def test_a_change_over_http_stands_until_that_line_is_edited(tmp_path):
     reopened(tmp_path, EACH, calls.set_limit, name="usd", limits={"total": 10})
     reopened(tmp_path, EACH, calls.add_action, name="huge", max_cost=9)
@@ -49,7 +58,7 @@ def test_a_change_over_http_stands_until_that_line_is_edited(tmp_path):
         ('"quality"', '"clicks"', "maximize has changed from 'quality' to 'clicks'"),
         ("horizon = 1000", "horizon = 5000", "horizon has changed"),
         ('"usd"', '"eur"', "outcome of the constraint 'usd' has changed"),
-        ("[1, 4]", "[1, 5]", "max_cost of the constraint 'usd' has changed"),
+        ("max_cost = [1, 4]", "", "max_cost of the constraint 'usd' has changed"),
         ("at_most = 0.9", "at_least = 0.1", "at_least of the constraint 'small' has changed"),
         ("0.9", '0.9\n[[constraints]]\nkind = "average"\noutcome = "usd"\nat_most = 1', "number of constraints"),
         ('"large"]', '"big"]', "no longer lists 'large'"),

@@ -20,7 +20,7 @@ from tightrope.service.client import ServiceError
 from tightrope.service.keeper import Keeper
 from tightrope.service.store import StorageError, Store
 
-KEPT = Path(__file__).parent / "state_v1"
+KEPT = Path(__file__).parent / "kept" / "version-1"
 
 
 def call(held, name, /, **body):
@@ -164,7 +164,7 @@ def random_call(rng, ids):
 )
 def test_any_run_of_calls_and_refusals_recovers_to_the_same_books(tmp_path, top):
     def books(status):
-        keys = ("limit", "level", "spent", "reserved")
+        keys = ("limit", "level", "spent", "reserved", "pace")
         return status | {"constraints": [[each[key] for key in keys] for each in status["constraints"]]}
 
     spec = (
@@ -240,6 +240,7 @@ def write_state(folder):
     """A snapshot, and after it an event of every kind."""
     shutil.rmtree(folder, ignore_errors=True)
     held = Keeper(folder, SPEC, lambda: 1.8e9)
+    held._work = -1e9  # no snapshots but the one below
     run(held, "warm_start", log=[{"action": "small", "topic": "a", "quality": 1}])
     run(held, "decide", context={"topic": "a"}, id="before")
     held._snapshot()
@@ -256,8 +257,9 @@ def write_state(folder):
     crash(held)
 
 
-@pytest.mark.parametrize("version", ["today's"])
+@pytest.mark.parametrize("version", ["today's", "1"])
 def test_a_state_folder_of_each_version_opens(tmp_path, version):
+    """Until version 1 is released, `python -m tests.service.test_recovery` writes its folder again."""
     shutil.copytree(KEPT, tmp_path / "demo") if version == "1" else write_state(tmp_path / "demo")
     held = Keeper(tmp_path / "demo", SPEC)
     assert run(held, "decide", id="open")["action"] == "huge"
@@ -267,7 +269,5 @@ def test_a_state_folder_of_each_version_opens(tmp_path, version):
     assert (status["constraints"][0]["level"], status["constraints"][0]["limit"]) == (4, 10)
 
 
-if (
-    __name__ == "__main__"
-):  # python -m tests.service.test_recovery; once a version is released, its folder never changes
+if __name__ == "__main__":
     write_state(KEPT)

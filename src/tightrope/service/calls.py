@@ -24,7 +24,7 @@ def decide(bandit: Bandit, journal: Journal, body: messages.Decide) -> messages.
     try:
         made = bandit.decide(**body)
     except BudgetExhausted:
-        journal.record("refusal", body)
+        journal.record("refusal", dict(body))
         raise
     body.pop("explain", None)
     return _choice(_record(bandit, journal, body, made, _unused(journal, made.id) if id is None else id))

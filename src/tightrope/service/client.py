@@ -118,7 +118,7 @@ class Client:
     def remove_action(self, name: Label) -> None:
         self._post("remove_action", name=name)
 
-    def set_limit(self, name: str, /, **limits: float) -> None:
+    def set_limit(self, name: str, /, **limits: Any) -> None:
         self._post("set_limit", name=name, limits=limits)
 
     def warm_start(self, log: Any) -> None:

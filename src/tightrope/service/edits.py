@@ -28,21 +28,27 @@ def apply(bandit: "Bandit", journal: Journal, old: Spec, new: Spec) -> list[str]
             journal.perform(bandit, kind, body)
         except ValueError as error:
             raise ValueError(f"cannot {words}: {error}") from error
+    # Callers give `known` and `action_features` in the order of the list.
+    order = [action for action in bandit.actions or () if action in (new.actions or ())]
+    if order != [action for action in new.actions or () if action in order]:
+        raise _refused(f"actions must keep its order, with new ones last: {order}")
     return [f"the spec was edited to {words}" for _, _, words in changes]
 
 
 def _new_limits(bandit: "Bandit", old: Spec, new: Spec) -> Iterator[tuple[str, dict[str, Any], str]]:
     for live, before, after in zip(bandit.constraints, old.constraints, new.constraints, strict=True):
         changed = {key: value for key, value in after if value != getattr(before, key, None)}
-        costs_before, costs_after = _costs(old, before), _costs(new, after)
-        if costs_before and costs_after and all(costs_after.get(a, c) == c for a, c in costs_before.items()):
-            changed.pop("max_cost", None)  # it differs only in which actions it lists
         for key, value in changed.items():
-            if key not in _LIMITS or value is None or getattr(before, key) is None:
-                was = getattr(before, key, None)
+            was = getattr(before, key, None)
+            if value is None or not (key == "max_cost" or (key in _LIMITS and was is not None)):
                 raise _refused(f"{key} of the constraint {live.name!r} has changed from {was!r} to {value!r}")
-        if changed:
-            words = " and ".join(f"{key} of {live.name!r} to {value:g}" for key, value in changed.items())
+        if "max_cost" in changed and (costs := _costs(new, after)):  # a new action brings its own
+            edited = costs.items() - _costs(old, before).items()
+            changed["max_cost"] = {
+                key: costs[key] for key in map(str, bandit.actions or ()) if (key, costs.get(key)) in edited
+            }
+        if changed := {key: value for key, value in changed.items() if value != {}}:
+            words = " and ".join(f"{key} of {live.name!r} to {value}" for key, value in changed.items())
             yield "set_limit", {"name": live.name, "limits": changed}, f"set {words}"
 
 
@@ -55,10 +61,6 @@ def _new_actions(bandit: "Bandit", old: Spec, new: Spec) -> Iterator[tuple[str, 
         if action not in new.actions and action in bandit.actions:
             raise _refused(f"actions no longer lists {action!r}, which must first go through remove_action")
     added = [action for action in new.actions if action not in (*old.actions, *bandit.actions)]
-    # Callers give `known` and `action_features` in the order of the list.
-    order = [action for action in (*bandit.actions, *added) if action in new.actions]
-    if order != [action for action in new.actions if action in order]:
-        raise _refused(f"actions must keep its order, with new ones last: {order}")
     for action in added:
         budgets = zip(bandit.constraints, new.constraints, strict=True)
         costs = {live.name: each[str(action)] for live, limit in budgets if str(action) in (each := _costs(new, limit))}

@@ -71,7 +71,10 @@ def _apply(bandit: "Bandit", kind: str, body: dict[str, Any]) -> None:
         case "remove_action":
             bandit.remove_action(body["name"])
         case "set_limit":
-            bandit.set_limit(body["name"], **body["limits"])
+            limits, actions = dict(body["limits"]), {str(action): action for action in bandit.actions or ()}
+            if isinstance(costs := limits.get("max_cost"), dict):  # JSON's keys are text, even for integer actions
+                limits["max_cost"] = {actions.get(key, key): cost for key, cost in costs.items()}
+            bandit.set_limit(body["name"], **limits)
         case "warm_start":
             bandit.warm_start(body["log"])
         case _:

@@ -113,8 +113,8 @@ class RemoveAction(Body):
 class SetLimit(Body):
     name: Name
     """The constraint, as status names it."""
-    limits: dict[Name, float]
-    """New values of total, at_most, at_least or tolerance."""
+    limits: dict[Name, float | list[float] | dict[Name, float]]
+    """New values of total, max_cost, at_most, at_least or tolerance."""
 
 
 class WarmStart(Body):
