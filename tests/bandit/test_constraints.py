@@ -90,7 +90,7 @@ def test_greatest_shares_hold_all_along():
 
 
 @pytest.mark.parametrize("known", [(), ("usd",)], ids=str)
-@pytest.mark.parametrize(("sizes", "start"), [([0.6, 0.4], 0), ([0.8, 0.19, 0.01], 0), ([0.5, 0.3, 0.2], 27_000)])
+@pytest.mark.parametrize(("sizes", "start"), [([0.6, 0.4], 0), ([0.8, 0.198, 0.002], 0), ([0.6, 0.38, 0.02], 28_000)])
 def test_parity_holds_for_small_groups_and_late_ones(sizes, start, known):
     rng, rounds, unit = np.random.default_rng(0), 30_000, 1e-4
     group, level = rng.choice(len(sizes), rounds, p=sizes), rng.integers(5, size=rounds)
@@ -111,6 +111,16 @@ def test_parity_holds_for_small_groups_and_late_ones(sizes, start, known):
     inside = [(np.arange(len(weights)) // 5 == g)[:, None] / share[g] for g in range(len(sizes))]
     rows = [usd - 0.3, *(usd * (i - 1.1) for i in inside), *(usd * (0.9 - i) for i in inside)]
     assert (called * gain[group, level]).mean() > 0.95 * optimum(usd * gain.reshape(-1, 1), rows, weights)
+
+
+def test_a_tolerance_of_zero_still_leaves_room_to_choose():
+    rng = np.random.default_rng(0)
+    group, x = rng.random(10_000) < 0.5, rng.random(10_000)
+    reward = np.column_stack([np.full(10_000, 0.6), x + 0.2 * group])
+    bandit = tr.Bandit(range(2), constraints=[tr.Parity("usd", "group", 0)], features=["x", "group"], seed=0)
+    trace = bandit.replay({"x": x, "group": group}, {"reward": reward, "usd": tiled(10_000, [0, 1])})
+    assert limit(bandit).level < 0.01
+    assert taken(trace, reward).mean() > 0.98 * 0.725  # the best is to call the upper half of each group
 
 
 def test_the_key_of_a_parity_is_no_feature_unless_listed():

@@ -121,6 +121,13 @@ def test_spending_is_even_and_a_delay_of_500_costs_little():
     assert earned[1] > 0.99 * earned[0]
 
 
+def test_a_budget_lasts_though_lost_reports_keep_their_reservations():
+    x, reward, usd = routing(10_000)
+    usd[::5] = np.nan
+    bandit = budgeted(5000, range(3), 10_000, max_cost=[0.15, 0.75, 3], model=tr.Linear())
+    assert (bandit.replay(x, {"reward": reward, "usd": usd}).actions < 0).sum() < 20
+
+
 def test_the_price_moves_before_any_cost_is_reported():
     bandit = budgeted(500, ["cheap", "dear"], 1000)
     bandit.warm_start({"action": ["cheap", "dear"] * 50, "reward": [0, 1] * 50, "usd": [0, 1] * 50})

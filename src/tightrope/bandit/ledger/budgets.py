@@ -24,7 +24,6 @@ class Budgets(State):
     max_cost: Reals2  # NaN if there is none
     spent: Reals
     reserved: Reals
-    expected: Reals  # the open decisions' predicted cost, which paces better than their reservations
     open: Ints
     guaranteed: Flags  # every decision so far had a bound on its cost, and kept to it
     first: Ints  # the number of the period's first decision
@@ -65,9 +64,7 @@ class Budgets(State):
         )
         self.memory, self.horizon = settings.span, settings.horizon or math.inf
         self.pace = self.total / self.horizon
-        self.spent, self.reserved, self.expected, self.left, self.margin, self.rate, self.later = np.zeros(
-            (7, len(budgets))
-        )
+        self.spent, self.reserved, self.left, self.margin, self.rate, self.later = np.zeros((6, len(budgets)))
         self.open, self.first = np.zeros((2, len(budgets)), int)
         self.guaranteed = np.ones(len(budgets), bool)
         self.worst = np.full(len(budgets), np.nan)
@@ -87,13 +84,13 @@ class Budgets(State):
         if self.on_clock[b]:
             self.next_arrivals = 0
         else:
-            self.pace[b] = max(total - self.spent[b] - self.expected[b], 0) / max(self.horizon - decisions, 1)
+            self.pace[b] = max(total - self.spent[b] - self.reserved[b], 0) / max(self.horizon - decisions, 1)
 
     @python_step
     def consult_calendars(self, _: Message) -> None:
         for b, calendar in self.calendars.items():
             if calendar.advance(self.now, self.arrivals):
-                self.spent[b] = self.reserved[b] = self.expected[b] = self.open[b] = 0
+                self.spent[b] = self.reserved[b] = self.open[b] = 0
                 self.estimated[b] = self.blind[b] = 0
                 self.first[b], self.guaranteed[b] = self.made, True
         self.next_time = min(calendar.next_time for calendar in self.calendars.values())
@@ -124,9 +121,8 @@ def book(budgets: Budgets, b: int, arm: int, source: int, value: float, held: fl
         budgets.estimated[b, arm] += sign * (source == PREDICTED)
         held = max(value, 0.0)  # a refund counts once it has come
     budgets.reserved[b] += sign * held
-    budgets.expected[b] += sign * value
     if budgets.open[b] == 0:  # drop the rounding error
-        budgets.reserved[b] = budgets.expected[b] = 0.0
+        budgets.reserved[b] = 0.0
 
 
 @inlined
@@ -187,8 +183,8 @@ def free(budgets: Budgets, b: int, margin: float) -> float:
 
 @inlined
 def remaining(budgets: Budgets, b: int) -> float:
-    """What is expected to be left once the open decisions settle."""
-    return float(budgets.total[b] - budgets.spent[b] - budgets.expected[b] - budgets.margin[b])
+    """What there is to pace. Reservations count in full: some never settle, and the last rounds have their own."""
+    return float(budgets.total[b] - budgets.spent[b] - budgets.reserved[b] - budgets.margin[b])
 
 
 @inlined

@@ -4,7 +4,7 @@ import math
 
 from tightrope.bandit.ledger.books import Books
 from tightrope.bandit.ledger.budgets import arm_of, free, remaining, upper_cost
-from tightrope.bandit.ledger.rows import BUDGET, SHARE, row_sum
+from tightrope.bandit.ledger.rows import BUDGET, PARITY, SHARE, row_sum
 from tightrope.bandit.messages import Round
 from tightrope.basics.compiling import inlined, routine
 
@@ -16,8 +16,9 @@ REASONS = (
     "the budget would not last",
     "it has had its greatest share",
     "another action is owed its share",
+    "it would take this group outside its parity",
 )
-UNAVAILABLE, UNAFFORDABLE, ON_TRIAL, TOO_DEAR, HAD_SHARE, OTHER_OWED = range(1, 7)
+UNAVAILABLE, UNAFFORDABLE, ON_TRIAL, TOO_DEAR, HAD_SHARE, OTHER_OWED, UNFAIR = range(1, 8)
 
 _SHARE_SLACK = 3.0  # decisions by which a share may be off before it is enforced
 _BEARABLE = 3.0  # the charge, in spreads of the objective, above which an action's floor shrinks
@@ -57,6 +58,9 @@ def restrict(books: Books, round: Round) -> bool:
             if round.allowed[a] and a != owed:
                 reasons[a] = OTHER_OWED
         _apply(books, round)
+    for r in range(len(rows.kind)):  # a small group is seen too seldom for its price alone to keep up
+        if rows.kind[r] == PARITY and round.groups[rows.parity[r]] == rows.subject[r] and rows.leeway[r] < math.inf:
+            _cap(books, round, r, rows.leeway[r], UNFAIR)
     return True
 
 
@@ -77,13 +81,19 @@ def _spare(books: Books, round: Round, r: int) -> None:
     later += 0.1 * later + 3 * math.sqrt(later) if budgets.on_clock[b] else math.sqrt(later)
     spare = remaining(budgets, b) - later * cheapest
     if cheapest > 0 and round.t >= 20 and spare < 0.05 * budgets.total[b]:
-        lowest = math.inf
-        for a in range(len(round.allowed)):
-            lowest = min(lowest, round.cost[r, a] if round.allowed[a] else math.inf)
-        for a in range(len(round.allowed)):
-            if round.allowed[a] and round.cost[r, a] > max(lowest, spare - pace):
-                books.reasons[a] = TOO_DEAR
-        _apply(books, round)
+        _cap(books, round, r, spare - pace, TOO_DEAR)
+
+
+@routine
+def _cap(books: Books, round: Round, r: int, most: float, reason: int) -> None:
+    """Leave out the actions that cost a row more than `most`, but never its cheapest."""
+    lowest = math.inf
+    for a in range(len(round.allowed)):
+        lowest = min(lowest, round.cost[r, a] if round.allowed[a] else math.inf)
+    for a in range(len(round.allowed)):
+        if round.allowed[a] and round.cost[r, a] > max(lowest, most):
+            books.reasons[a] = reason
+    _apply(books, round)
 
 
 @routine

@@ -18,7 +18,8 @@ BUDGET, AVERAGE, SHARE, PARITY = range(4)
 # Price ceilings, in spreads of the objective for one unit of cost. Budgets outbid all else.
 _CEILING, _BUDGET_CEILING = 30.0, 1000.0
 _RECENT = 200  # decisions over which a row is judged impossible
-_RUNNING = "weight", "per_weight", "offset", "level", "sum", "pardoned", "pardon", "allowance", "best", "recent"
+_OF_ROUND = "weight", "per_weight", "offset", "level", "leeway"
+_RUNNING = "sum", "pardoned", "pardon", "allowance", "best", "recent"
 
 
 class Rows(State):
@@ -41,6 +42,7 @@ class Rows(State):
     per_weight: Reals
     offset: Reals
     level: Reals
+    leeway: Reals  # the most that a decision in a parity's group may cost
 
     sum: Reals  # the cost booked so far, as of the last round
     pardoned: Reals  # the part of the sum that will not be made up for
@@ -69,7 +71,7 @@ class Rows(State):
         names = "constraint", "kind", "subject", "parity", "outcome", "per", "sign", "limit", "gap"
         for name, column in zip(names, np.array(table).reshape(-1, len(names)).T, strict=True):
             setattr(self, name, column)
-        for name in _RUNNING:
+        for name in _OF_ROUND + _RUNNING:
             setattr(self, name, grown(getattr(self, name), len(table)))
 
 
@@ -166,6 +168,11 @@ def _open_mean(rows: Rows, r: int, tallies: Tallies, round: Round, total: float)
     cushion = 0.0 if rows.kind[r] == SHARE else min(0.5 * noise, 0.3 * room)
     window = min(age / 3, round.horizon - round.t) if round.t < round.horizon else age / 3
     round.arrears[r] = (debt + cushion) / max(window, 50.0, 5 / max(share, 1e-9))
+    if rows.kind[r] == PARITY:  # a band much narrower than the noise is widened, or every choice would be forced
+        leeway = max(0.25 * noise - room / 2, 0.0) - debt
+        rows.leeway[r] = leeway if leeway < room / 2 else math.inf
+        if rows.leeway[r] < unit and round.groups[rows.parity[r]] == rows.subject[r]:
+            round.arrears[r] += 0.3 * unit  # forcing hides the debt, but a price would choose better: raise it
 
 
 @inlined
