@@ -100,7 +100,7 @@ def squarecb(work):
 
 
 def linucb_batches(work):
-    learner = LinUCB(work.actions, method="sm", use_float=True, njobs=1, random_state=0)
+    learner = LinUCB(work.actions, method="sm", use_float=True, njobs=1, random_state=1)
     yield
     for rows in np.arange(work.rounds).reshape(-1, BATCH):
         x = work.x[rows]

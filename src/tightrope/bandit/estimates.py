@@ -28,6 +28,9 @@ class Estimates(State):
     direction: Real  # 1 to maximise, -1 to minimise
     optimism: Real
     cost_optimism: Real
+    taper: Real
+    reward_errors: Real  # this round's optimism
+    cost_errors: Real
     signed: Flags  # (outcomes,): whether a negative value has been seen; until then no bound goes below zero
     score: Reals
 
@@ -71,6 +74,9 @@ def _models(settings: Settings) -> list[Model]:
 @routine
 def estimate(estimates: Estimates, round: Round) -> None:
     """Fill in the predictions and bounds of the allowed actions. The widths may be rough."""
+    left = 1 - round.t / round.horizon
+    hope = max(left, 0.1) ** estimates.taper if left > 0 else 1.0
+    estimates.reward_errors, estimates.cost_errors = hope * estimates.optimism, hope * estimates.cost_optimism
     for address in estimates.addresses:
         state_at(address, estimates.first).estimate(round)
     _bound(estimates, round, 0, len(round.allowed))
@@ -102,9 +108,9 @@ def sharpen_contenders(estimates: Estimates, round: Round) -> None:
     slack = 6 * round.reward_unit / min(round.t + 1.0, round.memory)
     best, score[leader], sharpened = score[leader], -math.inf, False
     # If the leader wins even with no width at all, its width does not matter.
-    unaided = best - estimates.optimism * round.width[0, leader]
+    unaided = best - estimates.reward_errors * round.width[0, leader]
     for r in range(len(round.price)):
-        unaided -= round.price[r] * estimates.cost_optimism * _width(estimates.rows, round, r, leader)
+        unaided -= round.price[r] * estimates.cost_errors * _width(estimates.rows, round, r, leader)
     for a in range(len(score)):
         if not sharpened and score[a] > unaided - slack:
             sharpen(estimates, round, leader)
@@ -143,7 +149,7 @@ def _bound(estimates: Estimates, round: Round, start: int, stop: int) -> None:
             mean[outcome, a] = max(mean[outcome, a], lowest) if math.isnan(known) else known
             width[outcome, a] = width[outcome, a] if math.isnan(known) else 0.0
     for a in range(start, stop):
-        round.reward[a] = estimates.direction * mean[0, a] + estimates.optimism * width[0, a]
+        round.reward[a] = estimates.direction * mean[0, a] + estimates.reward_errors * width[0, a]
     for r in range(len(rows.kind)):
         weight, offset = terms(rows, r, round.groups)
         for a in range(start, stop):
@@ -154,7 +160,7 @@ def _bound(estimates: Estimates, round: Round, start: int, stop: int) -> None:
             continue
         for outcome, factor in ((rows.outcome[r], weight), (rows.per[r], rows.per_weight[r])):
             if outcome >= 0:  # the bound that makes the cost lowest: an upper one for a lower limit
-                shift = math.copysign(estimates.cost_optimism, factor)
+                shift = math.copysign(estimates.cost_errors, factor)
                 lowest = -math.inf if estimates.signed[outcome] else 0.0
                 for a in range(start, stop):
                     bound = max(mean[outcome, a] - shift * width[outcome, a], min(mean[outcome, a], lowest))

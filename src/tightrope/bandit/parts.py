@@ -56,6 +56,7 @@ class Parts(Saved):
         engine.lateness = Lateness(books.defaults, books.budgets.outcome)
         engine.estimates = Estimates(settings, books.rows, books.budgets, models)
         engine.estimates.optimism, engine.estimates.cost_optimism = policy.optimism, policy.cost_optimism
+        engine.estimates.taper = policy.taper
         engine.screens, engine.hears = policy.screens, policy.hears
         engine.round, engine.lesson, engine.feedback = Round(), Lesson(), Feedback()
         engine.round.horizon, engine.round.memory = settings.horizon or math.inf, settings.span
@@ -103,7 +104,7 @@ class Parts(Saved):
         engine.estimates.score = np.zeros(actions)
         arms = 1 if engine.round.shared else actions
         for model in engine.estimates.models:
-            model.resize(Layout(arms, *features.kinds(), settings.span))
+            model.resize(Layout(arms, *features.kinds(), settings.span, len(self.slots)))
         engine.policy.resize(engine.round)
 
     def recall(self, key: int | str) -> Decision | None:

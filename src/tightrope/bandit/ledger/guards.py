@@ -125,10 +125,10 @@ def add_floor(books: Books, round: Round) -> bool:
     even, floors = books.explore / count, 0.0
     for a in range(len(p)):
         floor = even if round.allowed[a] else 0.0
-        for b in range(len(budgets.total)):  # exploring takes no more of a budget than of the decisions
+        for b in range(len(budgets.total)):  # exploring takes at most twice its share of a budget
             cost = round.mean[budgets.outcome[b], a]
-            if cost > budgets.pace[b]:
-                floor = min(floor, even * budgets.pace[b] / cost)
+            if cost > 2 * budgets.pace[b]:
+                floor = min(floor, even * 2 * budgets.pace[b] / cost)
         books.floors[a] = floor
     for r in range(len(rows.kind)):
         # Where a limit can only just be met, exploring is what would break it. Where it cannot, exploring is the cure.

@@ -16,6 +16,7 @@ class Layout(NamedTuple):
     labels: np.ndarray  # (columns,): whether each holds a label's code
     of_action: np.ndarray  # (columns,): whether each is an action feature
     memory: float
+    named: int = 0  # actions that have a name
 
 
 class Model(State):

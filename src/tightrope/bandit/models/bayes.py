@@ -19,6 +19,8 @@ from tightrope.bandit.models.history import History, remember
 from tightrope.bandit.models.lanes import add_scaled, aligned, dot
 from tightrope.basics.compiling import inlined, routine
 from tightrope.basics.state import (
+    Flag,
+    Flags2,
     Int,
     Real,
     Reals,
@@ -33,6 +35,7 @@ from tightrope.basics.state import (
 
 # An arm starts afresh when its errors lean one way by more than this, beyond an allowance, in standard deviations.
 _ALARM, _ALLOWANCE = 30.0, 0.3
+_SUSPECT, _CERTAIN = 2.0, 14.0
 
 
 class Bayes(Model):
@@ -47,6 +50,7 @@ class Bayes(Model):
     history: History
     next_refit: Int
     memory: Real
+    pooled: Flag  # one arm serves every action
 
     weights: Singles3
     diagonal: Singles3  # of the covariance
@@ -58,18 +62,21 @@ class Bayes(Model):
     overall: Reals2  # each outcome's weight, mean, variance and never-zero variance, over all arms
 
     lean: Reals3  # CUSUM statistics, upward and downward
-    lean_start: Reals3
+    lean_start: Reals3  # when each, and the streak, last stood at zero
+    changed: Flags2  # an arm has restarted since the last refit
+    drops: Reals2  # runs of values far below their prediction
+    streak: Reals2  # how unlikely the current run of them is, in nats
     restart: Reals2  # the time from which an arm's evidence counts
 
     evidence: list[Evidence]
     labels: np.ndarray
     of_action: np.ndarray
     folded: int  # rows that are in the moments
+    solved: int  # rows when the posterior was last rebuilt
     faded: int  # the clock when they were last faded
     chosen: int  # rows when the basis was chosen
 
     knob: Reals
-    boost: Reals2
     phi: Singles
     squares: Singles
     half: Singles
@@ -90,36 +97,37 @@ class Bayes(Model):
 
     @step
     def estimate(self, round: Round) -> None:
-        phi, squares = self.phi, self.squares
-        if not round.shared:
+        phi, squares, each = self.phi, self.squares, round.shared and self.pooled
+        if not each:
             expand(self.basis, round.x[0], phi)
             for j in range(len(phi)):
                 squares[j] = phi[j] * phi[j]
         for a in range(len(round.allowed)):
-            if not round.allowed[a]:
-                continue
-            if round.shared:
-                expand(self.basis, round.x[a], phi)
-            for i in range(len(self.outcomes)):
-                if round.shared:
-                    _predict(self, round, i, 0, a, _leverage(self, i, 0))
-                else:  # the covariance's diagonal alone, which errs on the wide side where entries are collinear
-                    _predict(self, round, i, a, a, dot(squares, self.diagonal[i, a]))
+            if round.allowed[a]:
+                if each:
+                    expand(self.basis, round.x[a], phi)
+                arm = 0 if each else a
+                for i in range(len(self.outcomes)):
+                    # The covariance's diagonal alone errs on the wide side where entries are collinear.
+                    leverage = _leverage(self, i, arm) if each else dot(squares, self.diagonal[i, arm])
+                    _predict(self, round, i, arm, a, leverage)
 
     @step
     def sharpen(self, round: Round) -> None:
-        if not round.shared:
+        arm = round.focus
+        if self.basis.linear > 1 and not (round.shared and self.pooled):
             for i in range(len(self.outcomes)):
-                if self.residual[i, round.focus] > 0 or self.top[i] != 0:
-                    _predict(self, round, i, round.focus, round.focus, _leverage(self, i, round.focus))
+                if self.residual[i, arm] > 0 or self.top[i] != 0:
+                    _predict(self, round, i, arm, arm, _leverage(self, i, arm))
 
     @step
     def absorb(self, lesson: Lesson) -> None:
-        if remember(self.history, lesson, self.outcomes):
+        arm = 0 if self.pooled else lesson.action
+        if remember(self.history, lesson, self.outcomes, arm):
             expand(self.basis, lesson.x, self.phi)
             for i, outcome in enumerate(self.outcomes):
                 if not math.isnan(lesson.values[outcome]):
-                    _update(self, i, lesson.arm, lesson.values[outcome])
+                    _update(self, i, arm, lesson.values[outcome])
             if self.history.rows >= self.next_refit:
                 self.refit(lesson)
 
@@ -140,7 +148,7 @@ def _predict(model: Bayes, round: Round, i: int, arm: int, action: int, leverage
     due = min(
         model.knob[3] * math.sqrt(model.overall[i, 0]), model.knob[4] * model.overall[i, 0] / model.count.shape[1]
     )
-    leverage *= model.boost[i, arm] * max(1.0, due / (model.count[i, arm] + 1)) ** (
+    leverage *= max(1.0, due / (model.count[i, arm] + 1)) ** (
         model.knob[5] if i == 0 else model.knob[6]
     )
     outcome, top, z = model.outcomes[i], model.top[i], dot(model.phi, model.weights[i, arm])
@@ -154,6 +162,8 @@ def _predict(model: Bayes, round: Round, i: int, arm: int, action: int, leverage
         origin = model.origin[i, arm]
         round.mean[outcome, action] = model.overall[i, 1] if math.isnan(origin) else origin + z
         round.width[outcome, action] = math.sqrt(_noise(model, i, arm) * leverage)
+        if model.streak[i, arm] > _SUSPECT:
+            round.width[outcome, action] += 2 * abs(round.mean[outcome, action])
 
 
 @routine
@@ -189,6 +199,7 @@ def _update(model: Bayes, i: int, arm: int, value: float) -> None:
         move = error / (1 + leverage)
         surprise = error / math.sqrt(_noise(model, i, arm) * (1 + leverage))
         model.residual[i, arm] += error * move
+        _watch_drops(model, i, arm, 0 < 4 * value < value - error)
     elif value in (0.0, top):
         before = _logistic(z)
         surprise = (value / top - before) / math.sqrt(max(before * (1 - before), 0.02) * (1 + leverage))
@@ -236,4 +247,19 @@ def _watch(model: Bayes, i: int, arm: int, surprise: float) -> None:
         model.lean[i, arm, side] = max(model.lean[i, arm, side] + push, 0.0)
         if model.lean[i, arm, side] > model.knob[0]:
             model.restart[i, arm], model.lean[i, arm, side] = model.lean_start[i, arm, side], 0.0
-            model.next_refit = 0
+            model.changed[i, arm], model.next_refit = True, 0
+
+
+@inlined
+def _watch_drops(model: Bayes, i: int, arm: int, dropped: bool) -> None:
+    """Catch a price that has collapsed. A dear arm is tried too seldom for Page's test, so one drop earns a retrial."""
+    if not dropped:
+        model.streak[i, arm] = 0.0
+        return
+    if model.streak[i, arm] == 0:
+        model.lean_start[i, arm, 2] = model.history.clock
+        model.drops[i, arm] += 1
+    model.streak[i, arm] += math.log((model.count[i, arm] + 2) / min(model.drops[i, arm], model.count[i, arm] + 1))
+    if model.streak[i, arm] > _CERTAIN:
+        model.restart[i, arm], model.streak[i, arm] = model.lean_start[i, arm, 2], 0.0
+        model.changed[i, arm], model.next_refit = True, 0

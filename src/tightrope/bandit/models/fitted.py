@@ -75,7 +75,7 @@ class Fitted(Model):
 
     @step
     def absorb(self, lesson: Lesson) -> None:
-        if remember(self.history, lesson, self.outcomes):
+        if remember(self.history, lesson, self.outcomes, lesson.arm):
             self.due[lesson.arm] -= 1
             if self.due[lesson.arm] <= 0 or self.history.rows >= self.next_review:
                 self.refit(lesson)

@@ -48,7 +48,7 @@ class History(State):
 
 
 @inlined
-def remember(history: History, lesson: Lesson, outcomes: np.ndarray) -> bool:
+def remember(history: History, lesson: Lesson, outcomes: np.ndarray, arm: int) -> bool:
     """Keep a lesson, if it has any of these outcomes."""
     heard = False
     for i, outcome in enumerate(outcomes):
@@ -63,6 +63,6 @@ def remember(history: History, lesson: Lesson, outcomes: np.ndarray) -> bool:
     row = history.x[at]
     for i in range(len(row)):
         row[i] = lesson.x[i]
-    history.arm[at], history.time[at] = lesson.arm, history.clock
+    history.arm[at], history.time[at] = arm, history.clock
     history.rows += 1
     return True

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 
 _FIRST = 12  # lessons before the first refit
+_GROWTH = 0.3
 _ENTRIES = 16e6  # in all the covariances together
 _LARGEST = 512
 _KERNEL = int(P("KF", 96))
@@ -34,54 +35,66 @@ def resize(model: "Bayes", layout: Layout) -> None:
         model.top = np.full(outcomes, float(model.link == "logistic"))
         model.overall = np.tile([0.0, 0, 0, 1], (outcomes, 1))
         model.evidence = [Evidence(bool(top)) for top in model.top]
-        model.folded = model.chosen = model.faded = 0
+        model.folded = model.chosen = model.solved = model.faded = 0
     model.labels, model.of_action, model.memory = layout.labels, layout.of_action, layout.memory
     model.history.make_room(model.next_refit, len(layout.labels) * model.contextual)
-    if layout.arms != model.count.shape[1]:
-        shape = outcomes, layout.arms
-        model.origin, model.restart = grown(model.origin, *shape, fill=np.nan), grown(model.restart, *shape)
-        model.lean, model.lean_start = grown(model.lean, *shape, 2), grown(model.lean_start, *shape, 2)
-        model.count, model.residual = grown(model.count, *shape), grown(model.residual, *shape)
+    # A model that sees no features can tell named actions apart only by giving each an arm.
+    arms = layout.arms if model.contextual else max(layout.arms, layout.named)
+    model.pooled = arms == 1
+    if arms != model.count.shape[1]:
+        shape = outcomes, arms
+        for name in ("count", "residual", "restart", "drops", "streak"):
+            setattr(model, name, grown(getattr(model, name), *shape))
+        model.origin, model.changed = grown(model.origin, *shape, fill=np.nan), grown(model.changed, *shape)
+        model.lean, model.lean_start = grown(model.lean, *shape, 2), grown(model.lean_start, *shape, 3)
         for evidence in model.evidence:
-            evidence.resize(layout.arms)
+            evidence.resize(arms)
+        model.solved = 0
         refit(model)
 
 
 def refit(model: "Bayes") -> None:
+    history = model.history
     # BLAS on several threads is slower at these sizes, and its rounding depends on how many there are.
     with _blas().limit(limits=1, user_api="blas"):
-        history, arms = model.history, model.count.shape[1]
-        layout = Layout(arms, model.labels, model.of_action, model.memory)
-        fresh, whole = history.since(model.folded), history.rows <= len(history.arm)
-        for i, evidence in enumerate(model.evidence):
-            evidence.fade(math.exp((model.faded - history.clock) / model.memory) * (model.restart[i] <= model.faded))
-        relinked = _relink(model, fresh)
-        redone = [i for i in range(len(model.top)) if i in relinked or (model.top[i] and whole and P("RELIN", 0))]
-        renew = (
-            history.rows >= _FIRST
-            and model.contextual
-            and ((whole and history.rows >= P("DBL", 2) * model.chosen) or is_stale(model.basis, fresh.x, layout))
-        )
-        kept = history.since(0) if renew or redone else fresh
-        start = [0 if (renew and whole) or i in redone else len(kept.x) - len(fresh.x) for i in range(len(model.top))]
-        before = model.basis.matrix(kept.x)
-        scores = [_scores(model, i, before, kept, i in relinked) for i in range(len(model.top))]
-        after = _renew_basis(model, kept, before, layout) if renew else before
-        if renew and any(start):
-            change = _change(before, after)
-        for i, evidence in enumerate(model.evidence):
-            if renew and start[i]:
-                evidence.convert(change)
-            elif renew or i in redone:
-                evidence.clear(after.shape[1])
-            _fold(model, i, after[start[i] :], Sample(*(part[start[i] :] for part in kept)), scores[i][start[i] :])
-        _install(model, int(P("PASS", 2)) if renew else 1)
-    model.folded, model.faded = history.rows, history.clock
+        reshaped = _update_moments(model)
+        if reshaped or model.memory < math.inf or history.rows >= (1 + _GROWTH) * model.solved:
+            _install(model, int(P("PASS", 2)) if reshaped and model.root.size < 200_000 else 1)
     # Refits are a steady fraction of the data apart, and no closer than keeps their cost near that of the rounds.
-    cheap = min(arms * len(model.basis.kinds) * P("CHEAP", 0.5), 3 * history.rows, model.memory / 2)
-    gap = min(max(min(P("GROW", 0.3) * history.rows, model.memory / 8), cheap, _FIRST), history.capacity)
-    model.next_refit = history.rows + int(gap)
+    cheap = min(model.count.shape[1] * len(model.basis.kinds) * P("CHEAP", 0.5), 3 * history.rows, model.memory / 2)
+    gap = max(min(_GROWTH * history.rows, model.memory / 8), cheap, _FIRST)
+    model.next_refit = history.rows + math.ceil(min(gap, history.capacity))
     history.make_room(model.next_refit, history.x.shape[1])
+
+
+def _update_moments(model: "Bayes") -> bool:
+    """Fade them and add the new rows. Returns whether the basis changed, or some moments were made anew."""
+    history = model.history
+    layout = Layout(model.count.shape[1], model.labels, model.of_action, model.memory)
+    fresh, whole = history.since(model.folded), history.rows <= len(history.arm)
+    due = whole and history.rows >= P("DBL", 2) * model.chosen
+    renew = model.contextual and history.rows >= _FIRST and (due or is_stale(model.basis, fresh.x, layout))
+    relinked = _relink(model, fresh)
+    anew = model.changed | relinked[:, None] | (renew and whole)  # (outcomes, arms): from all the rows kept
+    kept = history.since(0) if renew or anew.any() else fresh
+    is_fresh = np.arange(len(kept.x)) >= len(kept.x) - len(fresh.x)
+
+    before = model.basis.matrix(kept.x)
+    scores = [_scores(model, i, before, kept, switched) for i, switched in enumerate(relinked)]
+    after = _renew_basis(model, kept, before, layout) if renew else before
+    change = _change(before, after) if renew and not whole else None
+    fading = math.exp((model.faded - history.clock) / model.memory)
+    for i, evidence in enumerate(model.evidence):
+        if anew[i].all():
+            evidence.clear(after.shape[1])
+        elif fading < 1 or anew[i].any():
+            evidence.fade(fading * ~anew[i])
+        if change is not None and not anew[i].all():
+            evidence.convert(change)
+        _fold(model, i, after, kept, scores[i], is_fresh | anew[i, kept.arm])
+    model.drops *= fading
+    model.folded, model.faded, model.changed[:] = history.rows, history.clock, False
+    return bool(renew or anew.any())
 
 
 @cache
@@ -89,29 +102,20 @@ def _blas() -> ThreadpoolController:
     return ThreadpoolController()
 
 
-def _relink(model: "Bayes", fresh: Sample) -> list[int]:
-    """Switch to or from the logistic link, as the values seen demand. Returns the outcomes that switched."""
-    if model.link != "either" or not P("LOGIT", 1):
-        return []
-    switched = []
-    for i, y in enumerate(fresh.y.T):
-        y, top = y[~np.isnan(y) & (y != 0)], model.top[i]
-        if top and (y != top).any():
-            model.top[i] = 0
-        elif (
-            not top
-            and len(y)
-            and (y == y[0]).all()
-            and model.residual[i].any()
-            and model.history.rows <= len(model.history.arm)
-        ):
-            every = model.history.since(0).y[:, i]
+def _relink(model: "Bayes", fresh: Sample) -> np.ndarray:
+    """Switch to or from the logistic link, as the values seen demand. Returns whether each outcome switched."""
+    before, history = model.top.copy(), model.history
+    for i, y in enumerate(fresh.y.T if model.link == "either" else ()):
+        y = y[~np.isnan(y) & (y != 0)]
+        if before[i]:
+            model.top[i] *= (y == before[i]).all()
+        elif len(y) and (y == y[0]).all() and model.residual[i].any() and history.rows <= len(history.arm):
+            every = history.y[: history.rows, i]
             model.top[i] = y[0] * np.isin(every[~np.isnan(every)], (0, y[0])).all()
-        if model.top[i] != top:
+        if model.top[i] != before[i]:
             model.evidence[i] = Evidence(bool(model.top[i]))
             model.evidence[i].resize(model.count.shape[1])
-            switched.append(i)
-    return switched
+    return np.asarray(model.top != before)
 
 
 def _scores(model: "Bayes", i: int, basis: np.ndarray, sample: Sample, relinked: bool) -> np.ndarray:
@@ -149,8 +153,8 @@ def _change(before: np.ndarray, after: np.ndarray) -> np.ndarray:
     return np.linalg.solve(before.T @ before + 1e-3 * np.eye(before.shape[1]), before.T @ after)
 
 
-def _fold(model: "Bayes", i: int, basis: np.ndarray, sample: Sample, scores: np.ndarray) -> None:
-    """Add rows to the moments. A logistic outcome enters as its quadratic approximation at `scores`."""
+def _fold(model: "Bayes", i: int, basis: np.ndarray, sample: Sample, scores: np.ndarray, wanted: np.ndarray) -> None:
+    """Add the wanted rows to the moments. A logistic outcome enters as its quadratic approximation at `scores`."""
     age = np.exp((sample.time - model.history.clock) / model.memory)
     if model.top[i]:
         chance = np.clip(1 / (1 + np.exp(-np.clip(scores, -30, 30))), 1e-5, 1 - 1e-5)
@@ -158,7 +162,7 @@ def _fold(model: "Bayes", i: int, basis: np.ndarray, sample: Sample, scores: np.
         y = scores + (sample.y[:, i] / model.top[i] - chance) / weight
     else:
         weight, y = np.ones(len(age)), sample.y[:, i] - model.origin[i, sample.arm]
-    rows = np.flatnonzero(~np.isnan(y) & (sample.time >= model.restart[i, sample.arm]))
+    rows = np.flatnonzero(wanted & ~np.isnan(y) & (sample.time >= model.restart[i, sample.arm]))
     rows = rows[np.argsort(sample.arm[rows], kind="stable")]
     for part in np.split(rows, np.flatnonzero(np.diff(sample.arm[rows])) + 1) if len(rows) else ():
         model.evidence[i].add(sample.arm[part[0]], basis[part], y[part], (weight[part] * age[part]), age[part].sum())
@@ -179,6 +183,5 @@ def _install(model: "Bayes", passes: int) -> None:
         model.weights[i, :, :size], model.diagonal[i, :, :size] = posterior.weights, posterior.diagonal
         model.root[i, :, :, :size] = posterior.root
         model.count[i], model.residual[i] = evidence.count, posterior.residual
+    model.solved = model.history.rows
     model.knob = np.array([P("ALARM", 30), P("LZ", 1), P("MOD", 0), P("DUE", 1), P("FR", 0.5), P("PW", 1), P("PC", 0)])
-    model.boost = 1 + P("MOSS", 0) * np.log(np.maximum((model.count + 1).mean(1, keepdims=True) / (model.count + 1), 1))
-    model.boost[1:] = 1 + P("MC", 0) * (model.boost[1:] - 1)

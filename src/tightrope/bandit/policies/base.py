@@ -16,6 +16,7 @@ class Policy(State):
 
     optimism = 1.0  # standard errors added to the reward
     cost_optimism = 1.0  # standard errors taken off each cost
+    taper = 0.0
     screens: ClassVar[bool] = False  # it all but ignores actions whose priced score is far from the best
     hears: ClassVar[bool] = False  # `hear` is called
 
