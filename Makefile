@@ -15,6 +15,7 @@ lint: .venv/develops
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 peers: .venv/develops
 	$(INSTALL) --group peers

@@ -111,7 +111,7 @@ class Bandit(saving.Saved):
                     raise
                 if parts.version != self._version:
                     self._link()
-            made, slot, probability, is_fallback = self._decide(self._engine, now)
+            made, slot, probability, is_fallback = self._decide(self._address, now)
             if made < 0:
                 check(parts, made)
             decision = Decision(self._base + made, self._names[slot], probability, is_fallback, context)
@@ -147,7 +147,7 @@ class Bandit(saving.Saved):
             except BaseException:
                 self._engine.report[:] = math.nan
                 raise
-            if result := self._learn(self._engine, made):
+            if result := self._learn(self._address, made):
                 check(self._parts, result, key)
 
     def decide_many(
@@ -305,6 +305,7 @@ class Bandit(saving.Saved):
         self._parts: Parts = state["parts"]
         self.clock: Callable[[], float] | None = state.get("clock")
         self._lock, self._engine, self._ids = threading.RLock(), self._parts.engine, self._parts.ids
+        self._address = self._engine._address
         self._decide, self._learn = direct(engine.decide, self._engine, 0.0), direct(settling.learn, self._engine, 0)
         self._link()
 

@@ -16,7 +16,7 @@ from tightrope.bandit.settings import Settings
 from tightrope.basics.checks import unknown
 from tightrope.basics.compiling import inlined, routine
 from tightrope.basics.lowering import state_at
-from tightrope.basics.state import Flags, Int, Ints, Real, Reals, State
+from tightrope.basics.state import Flag, Flags, Int, Ints, Real, Reals, State
 
 
 class Estimates(State):
@@ -28,7 +28,7 @@ class Estimates(State):
     direction: Real  # 1 to maximise, -1 to minimise
     optimism: Real
     cost_optimism: Real
-    taper: Real
+    tapers: Flag
     reward_errors: Real  # this round's optimism
     cost_errors: Real
     signed: Flags  # (outcomes,): whether a negative value has been seen; until then no bound goes below zero
@@ -75,7 +75,7 @@ def _models(settings: Settings) -> list[Model]:
 def estimate(estimates: Estimates, round: Round) -> None:
     """Fill in the predictions and bounds of the allowed actions. The widths may be rough."""
     left = 1 - round.t / round.horizon
-    hope = max(left, 0.1) ** estimates.taper if left > 0 else 1.0
+    hope = max(left, 0.1) if estimates.tapers and left > 0 else 1.0
     estimates.reward_errors, estimates.cost_errors = hope * estimates.optimism, hope * estimates.cost_optimism
     for address in estimates.addresses:
         state_at(address, estimates.first).estimate(round)
@@ -100,13 +100,15 @@ def sharpen_all(estimates: Estimates, round: Round) -> None:
 @routine
 def sharpen_contenders(estimates: Estimates, round: Round) -> None:
     """Sharpen only the actions that could win at the last prices. An exact width costs features² to work out."""
-    score, leader = estimates.score, -1
+    score, allowed, leader, best = estimates.score, round.allowed, 0, -math.inf
+    lagrangian(round, score)
     for a in range(len(score)):
-        score[a] = _score(round, a) if round.allowed[a] else -math.inf
-        if round.allowed[a] and (leader < 0 or score[a] > score[leader]):
-            leader = a
+        if not allowed[a]:
+            score[a] = -math.inf
+        elif score[a] > best:
+            leader, best = a, score[a]
     slack = 6 * round.reward_unit / min(round.t + 1.0, round.memory)
-    best, score[leader], sharpened = score[leader], -math.inf, False
+    score[leader], sharpened = -math.inf, False
     # If the leader wins even with no width at all, its width does not matter.
     unaided = best - estimates.reward_errors * round.width[0, leader]
     for r in range(len(round.price)):
@@ -118,6 +120,19 @@ def sharpen_contenders(estimates: Estimates, round: Round) -> None:
         if score[a] > best - slack:
             sharpen(estimates, round, a)
             best = max(best, _score(round, a))
+
+
+@inlined
+def lagrangian(round: Round, score: np.ndarray) -> None:
+    """Each action's reward less its costs at the current prices."""
+    reward = round.reward
+    for a in range(len(score)):
+        score[a] = reward[a]
+    for r in range(len(round.price)):
+        price, cost = round.price[r], round.cost[r]
+        if price > 0:
+            for a in range(len(score)):
+                score[a] -= price * cost[a]
 
 
 @inlined
@@ -144,24 +159,28 @@ def _bound(estimates: Estimates, round: Round, start: int, stop: int) -> None:
                     mean[budgets.outcome[b], a] = budgets.max_cost[b, arm_of(budgets, a)]
     for outcome in range(len(mean)):
         lowest = -math.inf if estimates.signed[outcome] else 0.0
-        for a in range(start, stop):
-            known = round.known[outcome, a]
-            mean[outcome, a] = max(mean[outcome, a], lowest) if math.isnan(known) else known
-            width[outcome, a] = width[outcome, a] if math.isnan(known) else 0.0
-    for a in range(start, stop):
-        round.reward[a] = estimates.direction * mean[0, a] + estimates.reward_errors * width[0, a]
+        known, means, widths = round.known[outcome, start:stop], mean[outcome, start:stop], width[outcome, start:stop]
+        for a in range(len(known)):
+            if not math.isnan(known[a]):
+                means[a], widths[a] = known[a], 0.0
+            elif means[a] < lowest:
+                means[a] = lowest
+    reward, means, widths = round.reward[start:stop], mean[0, start:stop], width[0, start:stop]
+    direction, errors = estimates.direction, estimates.reward_errors
+    for a in range(len(reward)):
+        reward[a] = direction * means[a] + errors * widths[a]
     for r in range(len(rows.kind)):
-        weight, offset = terms(rows, r, round.groups)
-        for a in range(start, stop):
-            round.cost[r, a] = offset
+        cost, (weight, offset) = round.cost[r, start:stop], terms(rows, r, round.groups)
+        for a in range(len(cost)):
+            cost[a] = offset
         if rows.kind[r] == SHARE:
             if start <= rows.subject[r] < stop:
                 round.cost[r, rows.subject[r]] += rows.sign[r]
             continue
         for outcome, factor in ((rows.outcome[r], weight), (rows.per[r], rows.per_weight[r])):
             if outcome >= 0:  # the bound that makes the cost lowest: an upper one for a lower limit
+                means, widths = mean[outcome, start:stop], width[outcome, start:stop]
                 shift = math.copysign(estimates.cost_errors, factor)
                 lowest = -math.inf if estimates.signed[outcome] else 0.0
-                for a in range(start, stop):
-                    bound = max(mean[outcome, a] - shift * width[outcome, a], min(mean[outcome, a], lowest))
-                    round.cost[r, a] += factor * bound
+                for a in range(len(cost)):
+                    cost[a] += factor * max(means[a] - shift * widths[a], min(means[a], lowest))

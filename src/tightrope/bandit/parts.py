@@ -56,7 +56,7 @@ class Parts(Saved):
         engine.lateness = Lateness(books.defaults, books.budgets.outcome)
         engine.estimates = Estimates(settings, books.rows, books.budgets, models)
         engine.estimates.optimism, engine.estimates.cost_optimism = policy.optimism, policy.cost_optimism
-        engine.estimates.taper = policy.taper
+        engine.estimates.tapers = policy.tapers
         engine.screens, engine.hears = policy.screens, policy.hears
         engine.round, engine.lesson, engine.feedback = Round(), Lesson(), Feedback()
         engine.round.horizon, engine.round.memory = settings.horizon or math.inf, settings.span

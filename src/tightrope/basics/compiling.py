@@ -13,6 +13,7 @@ from typing import Any, TypeVar, cast
 import numba
 
 F = TypeVar("F", bound=Callable[..., Any])
+T = TypeVar("T")
 
 # "nnan" and "ninf" are left out: NaN marks a missing value and infinity a missing limit.
 _OPTIONS = {"fastmath": {"contract", "nsz"}, "error_model": "numpy", "_nrt": False}
@@ -45,10 +46,13 @@ def summing(function: F) -> F:
     return cast(F, numba.extending.register_jitable(**options, no_cfunc_wrapper=True)(function))
 
 
-def direct(function: F, *examples: object) -> F:
-    """A kernel's entry point for arguments of the examples' types. It skips dispatch, and with it all type checks."""
+def direct(function: Callable[..., T], *examples: object) -> Callable[..., T]:
+    """A kernel's entry point for arguments of the examples' types. It skips dispatch, and with it all type checks.
+
+    A state may be passed to it as its `_address`.
+    """
     dispatcher: Any = function
-    return cast(F, dispatcher.compile(tuple(map(numba.typeof, examples))))
+    return cast(Callable[..., T], dispatcher.compile(tuple(map(numba.typeof, examples))))
 
 
 def c_function(function: Callable[..., None], signature: Any) -> Any:

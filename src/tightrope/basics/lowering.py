@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numba
 import numpy as np
 from llvmlite import ir
-from numba.core import types
+from numba.core import cgutils, types
 from numba.core.imputils import lower_builtin, lower_getattr_generic, lower_setattr_generic
 from numba.core.typing.templates import AbstractTemplate, AttributeTemplate, infer_getattr, signature
 from numba.extending import NativeValue, intrinsic, models, register_model, unbox
@@ -43,7 +43,15 @@ class _Model(models.PrimitiveModel):  # type: ignore[misc]
 
 
 def _unbox(kind: StateType, value: Any, c: Any) -> Any:
-    address = c.pyapi.object_getattr_string(value, "_address")
+    """From a state, or, which is quicker, from its address."""
+    is_address = c.builder.icmp_unsigned("==", c.pyapi.get_type(value), c.pyapi.get_c_object("PyLong_Type"))
+    holder = cgutils.alloca_once_value(c.builder, value)
+    with c.builder.if_else(is_address) as (given, look_up):
+        with given:
+            c.pyapi.incref(value)
+        with look_up:
+            c.builder.store(c.pyapi.object_getattr_string(value, "_address"), holder)
+    address = c.builder.load(holder)
     table = c.builder.bitcast(c.pyapi.long_as_voidptr(address), _TABLE)
     c.pyapi.decref(address)
     return NativeValue(table)

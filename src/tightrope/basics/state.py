@@ -56,6 +56,7 @@ class State(Saved):
     """
 
     _fields: ClassVar[dict[str, tuple[int, Field]]] = {}  # name → (position in the table, kind)
+    _empty: ClassVar[dict[str, np.ndarray]] = {}  # the arrays that a table of zeros describes
     _steps: ClassVar[dict[str, int]] = {}
     _size: ClassVar[int] = 1
     _numba_type_: ClassVar[StateType]
@@ -76,6 +77,9 @@ class State(Saved):
                 cls._steps[name] = cls._size
                 cls._size += 1
                 declare_step(name)
+        cls._empty = {
+            name: np.zeros((0,) * f.dimensions, f.dtype) for name, (_, f) in cls._fields.items() if f.dimensions
+        }
         cls._numba_type_ = StateType(cls)
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
@@ -83,9 +87,7 @@ class State(Saved):
         self._table = np.zeros(cls._size, np.int64)
         self._address = self._table.ctypes.data
         self._callbacks = []
-        for name, (_, field) in cls._fields.items():
-            if field.dimensions:
-                setattr(self, name, np.zeros((0,) * field.dimensions, field.dtype))
+        vars(self).update(cls._empty)
         for name, position in cls._steps.items():
             method = inspect.getattr_static(cls, name)
             self._table[position] = method.compiled.address if isinstance(method, _Step) else self._call_back(name)

@@ -27,16 +27,15 @@ _BEARABLE = 3.0  # the charge, in spreads of the objective, above which an actio
 @routine
 def restrict(books: Books, round: Round) -> bool:
     """Narrow `round.allowed`, noting each reason. Returns False if nothing is affordable."""
-    budgets, rows, reasons = books.budgets, books.rows, books.reasons
+    budgets, rows, reasons, allowed = books.budgets, books.rows, books.reasons, round.allowed
     for a in range(len(reasons)):
-        reasons[a] = 0 if round.allowed[a] else UNAVAILABLE
+        reasons[a] = 0 if allowed[a] else UNAVAILABLE
     for b in range(len(budgets.total)):
         outcome, room = budgets.outcome[b], free(budgets, b, budgets.margin[b])
+        known, mean = round.known[outcome], round.mean[outcome]
         for a in range(len(reasons)):
-            if round.allowed[a]:
-                cost = round.known[outcome, a]
-                if math.isnan(cost):
-                    cost = upper_cost(budgets, b, arm_of(budgets, a), round.mean[outcome, a])
+            if allowed[a]:
+                cost = upper_cost(budgets, b, arm_of(budgets, a), mean[a]) if math.isnan(known[a]) else known[a]
                 if cost > room:
                     reasons[a] = UNAFFORDABLE
     if not _apply(books, round):
@@ -99,47 +98,50 @@ def _cap(books: Books, round: Round, r: int, most: float, reason: int) -> None:
 @routine
 def _apply(books: Books, round: Round) -> bool:
     """Leave out the actions newly given a reason, unless none would remain."""
-    remains = False
-    for a in range(len(round.allowed)):
-        remains |= books.reasons[a] == 0
-    for a in range(len(round.allowed)):
+    reasons, allowed, remains = books.reasons, round.allowed, False
+    for a in range(len(allowed)):
+        if reasons[a] == 0:
+            remains = True
+            break
+    for a in range(len(allowed)):
         if remains:
-            round.allowed[a] = books.reasons[a] == 0
-        elif round.allowed[a] and books.reasons[a] != UNAFFORDABLE:
-            books.reasons[a] = 0
+            allowed[a] = reasons[a] == 0
+        elif allowed[a] and reasons[a] != UNAFFORDABLE:
+            reasons[a] = 0
     return remains
 
 
 @inlined
 def add_floor(books: Books, round: Round) -> bool:
     """Make the policy's output the true probabilities. Returns False if it is not a distribution."""
-    budgets, rows, p = books.budgets, books.rows, round.probabilities
+    budgets, rows, p, allowed, floors = books.budgets, books.rows, round.probabilities, round.allowed, books.floors
     total, count = 0.0, 0
     for a in range(len(p)):
-        if not round.allowed[a]:
+        if not allowed[a]:
             p[a] = 0.0
         elif not 0 <= p[a] < math.inf:
             return False
         total += p[a]
-        count += round.allowed[a]
-    even, floors = books.explore / count, 0.0
+        count += allowed[a]
+    even = books.explore / count
     for a in range(len(p)):
-        floor = even if round.allowed[a] else 0.0
-        for b in range(len(budgets.total)):  # exploring takes at most twice its share of a budget
-            cost = round.mean[budgets.outcome[b], a]
-            if cost > 2 * budgets.pace[b]:
-                floor = min(floor, even * 2 * budgets.pace[b] / cost)
-        books.floors[a] = floor
+        floors[a] = even * allowed[a]
+    for b in range(len(budgets.total)):  # exploring takes at most twice its share of a budget
+        costs, most = round.mean[budgets.outcome[b]], 2 * budgets.pace[b]
+        for a in range(len(p)):
+            if costs[a] > most:
+                floors[a] = min(floors[a], even * most / costs[a])
     for r in range(len(rows.kind)):
         # Where a limit can only just be met, exploring is what would break it. Where it cannot, exploring is the cure.
         if rows.kind[r] != BUDGET and round.price[r] > 0 and rows.best[r] < 0.2 * round.unit[r]:
             bearable = _BEARABLE * round.reward_unit / round.price[r]
             for a in range(len(p)):
                 if round.cost[r, a] > bearable:
-                    books.floors[a] = min(books.floors[a], even * bearable / round.cost[r, a])
+                    floors[a] = min(floors[a], even * bearable / round.cost[r, a])
+    rest = 1.0
     for a in range(len(p)):
-        floors += books.floors[a]
-    scale = (1 - floors) / (total if total > 1e-300 else count)
+        rest -= floors[a]
+    scale = rest / (total if total > 1e-300 else count)
     for a in range(len(p)):
-        p[a] = min(books.floors[a] + scale * (p[a] if total > 1e-300 else round.allowed[a]), 1.0)
+        p[a] = min(floors[a] + scale * (p[a] if total > 1e-300 else allowed[a]), 1.0)
     return True

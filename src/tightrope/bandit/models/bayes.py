@@ -35,7 +35,7 @@ from tightrope.basics.state import (
 
 # An arm starts afresh when its errors lean one way by more than this, beyond an allowance, in standard deviations.
 _ALARM, _ALLOWANCE = 30.0, 0.3
-_SUSPECT, _CERTAIN = 2.0, 14.0
+_CERTAIN = 14.0  # nats
 
 
 class Bayes(Model):
@@ -76,7 +76,6 @@ class Bayes(Model):
     faded: int  # the clock when they were last faded
     chosen: int  # rows when the basis was chosen
 
-    knob: Reals
     phi: Singles
     squares: Singles
     half: Singles
@@ -97,20 +96,24 @@ class Bayes(Model):
 
     @step
     def estimate(self, round: Round) -> None:
-        phi, squares, each = self.phi, self.squares, round.shared and self.pooled
-        if not each:
-            expand(self.basis, round.x[0], phi)
-            for j in range(len(phi)):
-                squares[j] = phi[j] * phi[j]
-        for a in range(len(round.allowed)):
-            if round.allowed[a]:
-                if each:
-                    expand(self.basis, round.x[a], phi)
-                arm = 0 if each else a
-                for i in range(len(self.outcomes)):
-                    # The covariance's diagonal alone errs on the wide side where entries are collinear.
-                    leverage = _leverage(self, i, arm) if each else dot(squares, self.diagonal[i, arm])
-                    _predict(self, round, i, arm, a, leverage)
+        if round.shared and self.pooled:
+            for a in range(len(round.allowed)):
+                if round.allowed[a]:
+                    expand(self.basis, round.x[a], self.phi)
+                    for i in range(len(self.outcomes)):
+                        _predict_exactly(self, round, i, 0, a)
+            return
+        phi, squares = self.phi, self.squares
+        expand(self.basis, round.x[0], phi)
+        for j in range(len(phi)):
+            squares[j] = phi[j] * phi[j]
+        for i in range(len(self.outcomes)):
+            mean, width = round.mean[self.outcomes[i]], round.width[self.outcomes[i]]
+            weights, diagonal = self.weights[i], self.diagonal[i]
+            for a in range(len(mean)):
+                # The covariance's diagonal alone errs on the wide side where entries are collinear.
+                mean[a], width[a] = dot(phi, weights[a]), dot(squares, diagonal[a])
+            _to_outcomes(self, i, 0, mean, width)
 
     @step
     def sharpen(self, round: Round) -> None:
@@ -118,7 +121,7 @@ class Bayes(Model):
         if self.basis.linear > 1 and not (round.shared and self.pooled):
             for i in range(len(self.outcomes)):
                 if self.residual[i, arm] > 0 or self.top[i] != 0:
-                    _predict(self, round, i, arm, arm, _leverage(self, i, arm))
+                    _predict_exactly(self, round, i, arm, arm)
 
     @step
     def absorb(self, lesson: Lesson) -> None:
@@ -133,9 +136,9 @@ class Bayes(Model):
 
 
 @inlined
-def _noise(model: Bayes, i: int, arm: int) -> float:
+def _noise(residual: float, count: float, overall: float) -> float:
     """An arm's residual variance. Until it has data of its own, the outcome's overall variance stands in."""
-    return float((model.residual[i, arm] + 1.5 * model.overall[i, 3]) / (model.count[i, arm] + 0.5))
+    return (residual + 1.5 * overall) / (count + 0.5)
 
 
 @inlined
@@ -143,37 +146,43 @@ def _logistic(z: float) -> float:
     return 1 / (1 + math.exp(-z))
 
 
-@inlined
-def _predict(model: Bayes, round: Round, i: int, arm: int, action: int, leverage: float) -> None:
-    due = min(
-        model.knob[3] * math.sqrt(model.overall[i, 0]), model.knob[4] * model.overall[i, 0] / model.count.shape[1]
+@routine
+def _predict_exactly(model: Bayes, round: Round, i: int, arm: int, action: int) -> None:
+    root, phi, leverage = model.root[i, arm], model.phi, np.float32(0)
+    for j in range(len(root)):
+        half = dot(phi, root[j])
+        leverage += half * half
+    mean, width = (
+        round.mean[model.outcomes[i], action : action + 1],
+        round.width[model.outcomes[i], action : action + 1],
     )
-    leverage *= max(1.0, due / (model.count[i, arm] + 1)) ** (
-        model.knob[5] if i == 0 else model.knob[6]
-    )
-    outcome, top, z = model.outcomes[i], model.top[i], dot(model.phi, model.weights[i, arm])
-    if top != 0:
-        chance, reach = _logistic(z), math.sqrt(leverage) * model.knob[1]
-        round.mean[outcome, action] = top * (
-            _logistic(z / math.sqrt(1 + model.knob[2] * leverage)) if model.knob[2] else chance
-        )
-        round.width[outcome, action] = abs(top * (_logistic(z + reach) - chance))
-    else:
-        origin = model.origin[i, arm]
-        round.mean[outcome, action] = model.overall[i, 1] if math.isnan(origin) else origin + z
-        round.width[outcome, action] = math.sqrt(_noise(model, i, arm) * leverage)
-        if model.streak[i, arm] > _SUSPECT:
-            round.width[outcome, action] += 2 * abs(round.mean[outcome, action])
+    mean[0], width[0] = dot(phi, model.weights[i, arm]), leverage
+    _to_outcomes(model, i, arm, mean, width)
 
 
 @routine
-def _leverage(model: Bayes, i: int, arm: int) -> float:
-    """The variance of the prediction at `phi`, in units of the noise."""
-    root, phi, total = model.root[i, arm], model.phi, np.float32(0)
-    for j in range(len(root)):
-        half = dot(phi, root[j])
-        total += half * half
-    return float(total)
+def _to_outcomes(model: Bayes, i: int, first: int, mean: np.ndarray, width: np.ndarray) -> None:
+    """Turn the linear predictions and leverages of the arms from `first` on into means and widths."""
+    count, top, (heard, overall, _, variance) = model.count[i, first:], model.top[i], model.overall[i]
+    # A few unlucky outcomes can hide an arm's merit for good, so one with far less data than is due gets wider.
+    due = min(1.2 * math.sqrt(heard), 0.5 * heard / model.count.shape[1]) if model.outcomes[i] == 0 else 0.0
+    if due > 0:
+        for a in range(len(mean)):
+            if count[a] + 1 < due:
+                width[a] *= due / (count[a] + 1)
+    if top != 0:
+        for a in range(len(mean)):
+            chance = _logistic(mean[a])
+            mean[a], width[a] = (
+                top * chance,
+                abs(top * (_logistic(mean[a] + math.sqrt(width[a])) - chance)),
+            )
+        return
+    origin, residual, streak = model.origin[i, first:], model.residual[i, first:], model.streak[i, first:]
+    for a in range(len(mean)):
+        level = overall if math.isnan(origin[a]) else origin[a] + mean[a]
+        doubt = 2 * abs(level) if streak[a] > 0 else 0.0
+        mean[a], width[a] = level, math.sqrt(_noise(residual[a], count[a], variance) * width[a]) + doubt
 
 
 @inlined
@@ -197,7 +206,7 @@ def _update(model: Bayes, i: int, arm: int, value: float) -> None:
     if top == 0:
         weight, error = 1.0, value - model.origin[i, arm] - z
         move = error / (1 + leverage)
-        surprise = error / math.sqrt(_noise(model, i, arm) * (1 + leverage))
+        surprise = error / math.sqrt(_noise(model.residual[i, arm], model.count[i, arm], overall[3]) * (1 + leverage))
         model.residual[i, arm] += error * move
         _watch_drops(model, i, arm, 0 < 4 * value < value - error)
     elif value in (0.0, top):
@@ -245,7 +254,7 @@ def _watch(model: Bayes, i: int, arm: int, surprise: float) -> None:
             model.lean_start[i, arm, side] = model.history.clock
         push = min(max(surprise if side else -surprise, -3.0), 3.0) - _ALLOWANCE
         model.lean[i, arm, side] = max(model.lean[i, arm, side] + push, 0.0)
-        if model.lean[i, arm, side] > model.knob[0]:
+        if model.lean[i, arm, side] > _ALARM:
             model.restart[i, arm], model.lean[i, arm, side] = model.lean_start[i, arm, side], 0.0
             model.changed[i, arm], model.next_refit = True, 0
 
@@ -253,13 +262,13 @@ def _watch(model: Bayes, i: int, arm: int, surprise: float) -> None:
 @inlined
 def _watch_drops(model: Bayes, i: int, arm: int, dropped: bool) -> None:
     """Catch a price that has collapsed. A dear arm is tried too seldom for Page's test, so one drop earns a retrial."""
-    if not dropped:
-        model.streak[i, arm] = 0.0
-        return
-    if model.streak[i, arm] == 0:
+    if dropped and model.streak[i, arm] == 0:
         model.lean_start[i, arm, 2] = model.history.clock
         model.drops[i, arm] += 1
-    model.streak[i, arm] += math.log((model.count[i, arm] + 2) / min(model.drops[i, arm], model.count[i, arm] + 1))
+    if not dropped or model.drops[i, arm] > 2 or model.count[i, arm] < 5:  # where drops are common they mean nothing
+        model.streak[i, arm] = 0.0
+        return
+    model.streak[i, arm] += math.log((model.count[i, arm] + 2) / max(model.drops[i, arm], 1.0))
     if model.streak[i, arm] > _CERTAIN:
         model.restart[i, arm], model.streak[i, arm] = model.lean_start[i, arm, 2], 0.0
         model.changed[i, arm], model.next_refit = True, 0

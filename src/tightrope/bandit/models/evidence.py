@@ -1,12 +1,13 @@
 """One outcome's moments under each arm, in double precision, and the posterior that they give."""
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
 
 from tightrope.bandit.messages import grown
-from tightrope.bandit.models.basis import CONSTANT, KINDS, MEDIUM, ROUGH, SMOOTH
+from tightrope.bandit.models.basis import CONSTANT, KINDS, LABEL, MEDIUM, ROUGH, SMOOTH
 from tightrope.bandit.models.knobs import P
 from tightrope.basics.saving import Saved
 
@@ -29,6 +30,12 @@ class Evidence(Saved):
         self.moments = np.zeros((0, 2, 2))  # of the basis with the outcome as one more entry
         self.count = np.zeros(0)
         self.own, self.common = np.ones((2, KINDS))  # prior variances, relative to a first guess
+        self.likeness = 0.1  # the running mean cosine between two arms' slopes
+
+    @property
+    def is_informed(self) -> bool:
+        """Whether the outcome varies under some arm, so that the prior has been fitted to something."""
+        return bool(self.moments[:, -1, -1].any())
 
     def resize(self, arms: int) -> None:
         self.moments, self.count = grown(self.moments, arms, *self.moments.shape[1:]), grown(self.count, arms)
@@ -46,17 +53,22 @@ class Evidence(Saved):
         whole[-1, -1] = 1
         self.moments = whole.T @ self.moments @ whole
 
-    def add(self, arm: int, basis: np.ndarray, y: np.ndarray, weight: np.ndarray, count: float) -> None:
-        rows = np.column_stack([basis, y]) * np.sqrt(weight)[:, None]
-        self.moments[arm] += rows.T @ rows
-        self.count[arm] += count
+    def add(self, arms: np.ndarray, table: np.ndarray, counts: np.ndarray) -> None:
+        """Add rows, sorted by arm, of the basis and the outcome."""
+        edges = np.searchsorted(arms, np.arange(len(self.count) + 1)).tolist()
+        for arm, (start, stop) in enumerate(pairwise(edges)):
+            if start < stop:
+                self.moments[arm] += table[start:stop].T @ table[start:stop]
+        self.count += np.bincount(arms, counts, len(self.count))
 
     def solve(self, kinds: np.ndarray, passes: int) -> Posterior:
         """Each pass also improves the prior for the next."""
-        guess = _first_guess(kinds) * (P("LG", 4) if self.logistic else 1)
+        guess = _first_guess(kinds) * (4 if self.logistic else 1)
         for _ in range(passes):
             precision = 1 / (guess * self.own[kinds])
-            precision[0] = P("LI", 0.25) if self.logistic else 0.01
+            precision[0] = (
+                0.7 if self.logistic else 0.01
+            )  # the constant: nearly free, but log-odds have a natural scale
             posterior, common, common_used = self._posterior(precision, 1 / (guess * self.common[kinds]))
             noise = self._noise(posterior.residual)
             useful = noise > 0
@@ -64,9 +76,19 @@ class Evidence(Saved):
             used = (1 - precision * posterior.diagonal[useful]).sum(0)
             self.own = _likeliest(kinds, excess.sum(0) / guess, used, self.own)
             self.common = _likeliest(kinds, common**2 / guess, common_used, self.common)
-            self.own = np.maximum(self.own, P("RHO", 0.5) * self.common if P("SHARE", 1) else 0)
-            self.own = np.maximum(self.own, P("OWN", 0.001))
+            # An arm that is assumed to be just like the others is never tried where it is not.
+            self.own = np.maximum(self.own, 0.5 * self.common * (common_used.sum() > 0))
         return posterior
+
+    def _worth_sharing(self, slopes: np.ndarray) -> bool:
+        """Whether arms fitted apart have alike slopes. Arms that each win their own region must not share."""
+        lengths = np.linalg.norm(slopes, axis=1)
+        squares = lengths @ lengths
+        if (pairs := lengths.sum() ** 2 - squares) <= 1e-9 * squares:
+            return False
+        cosine = (slopes.sum(0) @ slopes.sum(0) - squares) / pairs
+        self.likeness += P("EMA", 0.2) * (cosine - self.likeness)
+        return bool(self.likeness > 0.05 - P("DOUBT", 0.2) / (len(slopes) - 1))  # few arms give little evidence against
 
     def _noise(self, residual: np.ndarray) -> np.ndarray:
         """Each arm's standard deviation, or 0 if its data say nothing about slopes."""
@@ -93,7 +115,8 @@ class Evidence(Saved):
             prior[:, 0] = self.moments[:, 0, -1].sum() / (self.moments[:, 0, 0].sum() + 0.25)
         weights, residual = around(prior)
         noise, common, used = self._noise(residual), *np.zeros((2, len(precision)))
-        if P("SHARE", 1) and (useful := noise > 0).sum() > 1 and len(precision) > 1:
+        useful = noise > 0
+        if self._worth_sharing(weights[useful, 1:] * np.sqrt(precision[1:]) / noise[useful, None]):
             stacked = root[useful].reshape(-1, len(precision))
             information = useful.sum() * np.diag(precision) - np.outer(precision, precision) * (stacked.T @ stacked)
             half = _inverse_root(information[1:, 1:], shared[1:])
@@ -115,14 +138,13 @@ def _inverse_root(gram: np.ndarray, precision: np.ndarray) -> np.ndarray:
 
 def _first_guess(kinds: np.ndarray) -> np.ndarray:
     """Prior variances under which each kind explains about as much as the noise does."""
-    guess = P("G", 0.3) / np.bincount(kinds, minlength=KINDS)[kinds]
-    guess[kinds == 4] = P("GL", 0.1)
-    guess[np.isin(kinds, (SMOOTH, MEDIUM, ROUGH))] = P("GK", 1)
+    guess = 0.3 / np.bincount(kinds, minlength=KINDS)[kinds]
+    guess[kinds == LABEL] = 0.1  # a row has one label a column, however many there are
+    guess[np.isin(kinds, (SMOOTH, MEDIUM, ROUGH))] = 1  # their squares add up to at most 1
     return np.where(kinds == CONSTANT, 1, guess)
 
 
 def _likeliest(kinds: np.ndarray, squares: np.ndarray, used: np.ndarray, before: np.ndarray) -> np.ndarray:
     """MacKay's update, held toward the first guess by a little prior weight."""
     total, count = (np.bincount(kinds, values, KINDS) for values in (squares, np.maximum(used, 0)))
-    nu = P("NU", 1)
-    return np.asarray(np.clip((total + nu * np.sqrt(before)) / (count + nu), 1e-3, 1e5))
+    return np.asarray(np.clip((total + np.sqrt(before)) / (count + 1), 1e-3, 1e5))

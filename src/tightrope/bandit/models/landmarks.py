@@ -3,7 +3,6 @@
 import numpy as np
 
 from tightrope.bandit.models.basis import LABEL, MEDIUM, NUMBER, ROUGH, SMOOTH, Basis, likeness
-from tightrope.bandit.models.knobs import P
 from tightrope.bandit.models.lanes import aligned, padded
 
 _DIMENSIONS = 32
@@ -16,7 +15,7 @@ def add_kernel(basis: Basis, linear: np.ndarray, targets: np.ndarray, most: int)
     z -= mean
     metric = _metric(basis, z, targets)
     points = z @ metric.T
-    count = min(len(z) // 2, int(P("LM", 2) * most), 16 * len(metric))
+    count = min(len(z) // 2, 2 * most, 288, 16 * len(metric))
     if count < 4:
         return
     landmarks = points[np.linspace(0, len(z) - 1, count).astype(int)]
@@ -44,22 +43,22 @@ def add_kernel(basis: Basis, linear: np.ndarray, targets: np.ndarray, most: int)
 def _metric(basis: Basis, z: np.ndarray, targets: np.ndarray) -> np.ndarray:
     """Directions (dimensions, terms), stretched where the targets vary, in which points lie about 1 apart."""
     kinds = basis.kinds[1:]
-    weight = np.where(kinds == LABEL, P("LW", 0.5), 1.0)
+    weight = np.where(kinds == LABEL, 0.5, 1.0)
     if not len(basis.components):  # a skewed column counts by its rank
         weight[(kinds == NUMBER) & np.isin(basis.columns[1:], basis.rank_column)] = 0
     z = z * weight
     covariance = z.T @ z / len(z)
     plain = np.diag(weight > 0).astype(float)
     stretch = plain / max(np.trace(covariance), 1e-12)
-    slopes = np.linalg.solve(covariance + P("RIDGE", 0.1) * np.eye(len(weight)), z.T @ targets / len(z))
+    slopes = np.linalg.solve(covariance + 0.1 * np.eye(len(weight)), z.T @ targets / len(z))
     relevant = slopes @ slopes.T
     if (size := np.vdot(relevant, covariance)) > 1e-12:
-        stretch = (1 - P("MIX", 0.3)) * stretch + P("MIX", 0.3) * relevant / size
+        stretch = 0.7 * stretch + 0.3 * relevant / size  # the rest matter for arms not yet understood
     values, vectors = np.linalg.eigh(stretch)
     root = (vectors * np.sqrt(np.maximum(values, 0))).T
     variance, axes = np.linalg.eigh(root @ covariance @ root.T)
     kept = np.flatnonzero(variance > 1e-4 * variance[-1])[::-1][:_DIMENSIONS]
-    return np.asarray(axes[:, kept].T @ root * weight * np.sqrt(P("BW", 0.7) / max(variance[kept].sum(), 1e-12)))
+    return np.asarray(axes[:, kept].T @ root * weight * np.sqrt(0.7 / max(variance[kept].sum(), 1e-12)))
 
 
 def _padded(matrix: np.ndarray) -> np.ndarray:

@@ -9,11 +9,10 @@ from threadpoolctl import ThreadpoolController
 
 from tightrope.bandit.messages import grown
 from tightrope.bandit.models.base import Layout
-from tightrope.bandit.models.basis import Basis
+from tightrope.bandit.models.basis import MEDIUM, ROUGH, SMOOTH, Basis
 from tightrope.bandit.models.choosing import is_stale, linear_basis
 from tightrope.bandit.models.evidence import Evidence
 from tightrope.bandit.models.history import History, Sample
-from tightrope.bandit.models.knobs import P
 from tightrope.bandit.models.landmarks import add_kernel
 from tightrope.bandit.models.lanes import aligned, padded
 
@@ -25,7 +24,6 @@ _FIRST = 12  # lessons before the first refit
 _GROWTH = 0.3
 _ENTRIES = 16e6  # in all the covariances together
 _LARGEST = 512
-_KERNEL = int(P("KF", 96))
 
 
 def resize(model: "Bayes", layout: Layout) -> None:
@@ -59,9 +57,9 @@ def refit(model: "Bayes") -> None:
     with _blas().limit(limits=1, user_api="blas"):
         reshaped = _update_moments(model)
         if reshaped or model.memory < math.inf or history.rows >= (1 + _GROWTH) * model.solved:
-            _install(model, int(P("PASS", 2)) if reshaped and model.root.size < 200_000 else 1)
+            _install(model, 2 if reshaped and model.root.size < 200_000 else 1)
     # Refits are a steady fraction of the data apart, and no closer than keeps their cost near that of the rounds.
-    cheap = min(model.count.shape[1] * len(model.basis.kinds) * P("CHEAP", 0.5), 3 * history.rows, model.memory / 2)
+    cheap = min(model.count.shape[1] * len(model.basis.kinds) / 2, 3 * history.rows, model.memory / 2)
     gap = max(min(_GROWTH * history.rows, model.memory / 8), cheap, _FIRST)
     model.next_refit = history.rows + math.ceil(min(gap, history.capacity))
     history.make_room(model.next_refit, history.x.shape[1])
@@ -72,7 +70,7 @@ def _update_moments(model: "Bayes") -> bool:
     history = model.history
     layout = Layout(model.count.shape[1], model.labels, model.of_action, model.memory)
     fresh, whole = history.since(model.folded), history.rows <= len(history.arm)
-    due = whole and history.rows >= P("DBL", 2) * model.chosen
+    due = whole and history.rows >= 2 * model.chosen
     renew = model.contextual and history.rows >= _FIRST and (due or is_stale(model.basis, fresh.x, layout))
     relinked = _relink(model, fresh)
     anew = model.changed | relinked[:, None] | (renew and whole)  # (outcomes, arms): from all the rows kept
@@ -133,9 +131,19 @@ def _renew_basis(model: "Bayes", sample: Sample, before: np.ndarray, layout: Lay
     basis = linear_basis(sample, layout, most)
     if model.curved and basis.linear > 1:
         rows = np.linspace(0, len(before) - 1, min(len(before), 1024)).astype(int)
-        add_kernel(basis, basis.matrix(sample.x[rows]), _beliefs(model, before[rows]), min(int(P("KF", 96)), most // 3))
+        add_kernel(
+            basis, basis.matrix(sample.x[rows]), _beliefs(model, before[rows]), min(_kernel_size(model), most // 2)
+        )
     model.basis, model.chosen = basis, model.history.rows
     return basis.matrix(sample.x)
+
+
+def _kernel_size(model: "Bayes") -> int:
+    """More kernel features where the roughest ones have proved useful, and fewer where none have."""
+    use = np.max([evidence.own + evidence.common for evidence in model.evidence if evidence.is_informed], 0, initial=0)
+    if model.history.rows < 200 or not np.ndim(use):
+        return 96
+    return 192 if use[ROUGH] > 3 else 96 if use[[SMOOTH, MEDIUM, ROUGH]].max() > 0.7 else 32
 
 
 def _beliefs(model: "Bayes", basis: np.ndarray) -> np.ndarray:
@@ -155,17 +163,22 @@ def _change(before: np.ndarray, after: np.ndarray) -> np.ndarray:
 
 def _fold(model: "Bayes", i: int, basis: np.ndarray, sample: Sample, scores: np.ndarray, wanted: np.ndarray) -> None:
     """Add the wanted rows to the moments. A logistic outcome enters as its quadratic approximation at `scores`."""
-    age = np.exp((sample.time - model.history.clock) / model.memory)
+    rows = np.flatnonzero(wanted & ~np.isnan(sample.y[:, i]) & (sample.time >= model.restart[i, sample.arm]))
+    rows = rows[np.argsort(sample.arm[rows].astype(np.min_scalar_type(model.count.shape[1])), kind="stable")]
+    arm, y = sample.arm[rows], sample.y[rows, i]
+    weight = age = np.exp((sample.time[rows] - model.history.clock) / model.memory)
     if model.top[i]:
-        chance = np.clip(1 / (1 + np.exp(-np.clip(scores, -30, 30))), 1e-5, 1 - 1e-5)
-        weight = np.maximum(chance * (1 - chance), abs(sample.y[:, i] / model.top[i] - chance) * P("CURV", 0.1))
-        y = scores + (sample.y[:, i] / model.top[i] - chance) / weight
+        chance = np.clip(1 / (1 + np.exp(-np.clip(scores[rows], -30, 30))), 1e-5, 1 - 1e-5)
+        miss = y / model.top[i] - chance
+        curvature = np.maximum(chance * (1 - chance), abs(miss) * 0.1)  # bounds the pull of a confident miss
+        weight, y = age * curvature, scores[rows] + miss / curvature
     else:
-        weight, y = np.ones(len(age)), sample.y[:, i] - model.origin[i, sample.arm]
-    rows = np.flatnonzero(wanted & ~np.isnan(y) & (sample.time >= model.restart[i, sample.arm]))
-    rows = rows[np.argsort(sample.arm[rows], kind="stable")]
-    for part in np.split(rows, np.flatnonzero(np.diff(sample.arm[rows])) + 1) if len(rows) else ():
-        model.evidence[i].add(sample.arm[part[0]], basis[part], y[part], (weight[part] * age[part]), age[part].sum())
+        y = y - model.origin[i, arm]
+    table = np.empty((len(rows), basis.shape[1] + 1))
+    table[:, :-1], table[:, -1] = basis[rows], y
+    if (weight != 1).any():
+        table *= np.sqrt(weight)[:, None]
+    model.evidence[i].add(arm, table, age)
 
 
 def _install(model: "Bayes", passes: int) -> None:
@@ -184,4 +197,3 @@ def _install(model: "Bayes", passes: int) -> None:
         model.root[i, :, :, :size] = posterior.root
         model.count[i], model.residual[i] = evidence.count, posterior.residual
     model.solved = model.history.rows
-    model.knob = np.array([P("ALARM", 30), P("LZ", 1), P("MOD", 0), P("DUE", 1), P("FR", 0.5), P("PW", 1), P("PC", 0)])

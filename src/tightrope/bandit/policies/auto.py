@@ -2,49 +2,40 @@
 
 import math
 
+from tightrope.bandit.estimates import lagrangian
 from tightrope.bandit.messages import Round, grown
 from tightrope.bandit.policies.base import Policy
 from tightrope.basics.compiling import inlined
-from tightrope.basics.state import Real, Reals, step
+from tightrope.basics.state import Reals, step
 
 
 class AutoOptimistic3(Policy):
     """Optimistic estimates, an entropy-regularised choice and an optimistic dual step, with nothing to tune."""
 
-    optimism = 1.0
-    cost_optimism = 0.5
+    optimism = 1.2
+    cost_optimism = 0.7
+    tapers = True
     screens = True
 
-    gain: Real
-    push: Real
     queue: Reals  # each row's price, in spreads of the reward for one unit of cost
     last_error: Reals
-    squares: Reals
-
-    def __init__(self) -> None:
-        self.gain, self.push = 0.1, 1.0
+    squares: Reals  # the errors' recent mean square
+    age: Reals  # rounds that count toward the step size
 
     def floor(self, memory: float) -> float:
         # A bandit that forgets expects change, and sees it only in actions that it still tries.
-        return 0.002 if memory == math.inf else 0.02
+        return 0.001 if memory == math.inf else 0.02
 
     def resize(self, round: Round) -> None:
         rows = len(round.price)
         self.queue, self.last_error = grown(self.queue, rows), grown(self.last_error, rows)
-        self.squares = grown(self.squares, rows)
+        self.squares, self.age = grown(self.squares, rows), grown(self.age, rows)
 
     @step
     def choose(self, round: Round) -> None:
         for r in range(len(round.price)):
             _move_price(self, round, r)
-        p = round.probabilities
-        for a in range(len(p)):
-            p[a] = round.reward[a]
-        for r in range(len(round.price)):
-            price = round.price[r]
-            if price > 0:
-                for a in range(len(p)):
-                    p[a] -= price * round.cost[r, a]
+        lagrangian(round, round.probabilities)
         softmax(round, min(round.t + 1.0, round.memory) / (2 * round.reward_unit))
 
 
@@ -53,24 +44,26 @@ def _move_price(policy: AutoOptimistic3, round: Round, r: int) -> None:
     unit = round.unit[r]
     scale = round.reward_unit / unit
     error = (round.incurred[r] + round.arrears[r]) / unit if round.t else 0.0
-    policy.squares[r] = policy.squares[r] * (1 - 1 / round.memory) + error * error
-    # Above 1 the steps grow with the price, so that any height is reached, and left, in a short time.
-    rate = policy.gain * max(policy.queue[r], 1.0) / math.sqrt(policy.squares[r] + 1)
+    age = policy.age[r] = min(policy.age[r] + 1, round.memory)
+    # Early trials of dear actions would shorten every later step, so recent errors count for more.
+    policy.squares[r] += (error * error - policy.squares[r]) * 3 / (age + 2)
+    # Steps grow with the price, so that any height is reached, and left, in a short time.
+    rate = (0.1 * policy.queue[r] + 0.02 + 0.5 / math.sqrt(age + 25)) / math.sqrt(age * policy.squares[r] + 1)
     queue = max(policy.queue[r] + rate * (2 * error - policy.last_error[r]), 0.0)
     if queue * scale >= round.ceiling[r]:
-        queue, policy.squares[r] = round.ceiling[r] / scale, 0.0  # start afresh once the limit can be met
+        queue, policy.age[r] = round.ceiling[r] / scale, 0.0  # start afresh once the limit can be met
     policy.queue[r], policy.last_error[r] = queue, error
     # Arrears also act at once, which damps the swings of the queue.
-    push = math.exp(policy.push * min(max(round.arrears[r] / unit, -1.0), 1.0))
+    push = math.exp(min(max(round.arrears[r] / unit, -1.0), 1.0))
     round.price[r] = min(queue * scale * push, round.ceiling[r])
 
 
 @inlined
 def softmax(round: Round, sharpness: float) -> None:
     """Turn the scores in `round.probabilities` into weights over the allowed actions, the largest being 1."""
-    p, best = round.probabilities, -math.inf
+    p, allowed, best = round.probabilities, round.allowed, -math.inf
     for a in range(len(p)):
-        best = max(best, p[a] if round.allowed[a] else -math.inf)
+        best = max(best, p[a] if allowed[a] else -math.inf)
     for a in range(len(p)):
         gap = sharpness * (p[a] - best)
-        p[a] = math.exp(gap) if round.allowed[a] and gap > -36 else 0.0
+        p[a] = math.exp(gap) if allowed[a] and gap > -36 else 0.0

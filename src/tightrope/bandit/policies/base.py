@@ -16,7 +16,9 @@ class Policy(State):
 
     optimism = 1.0  # standard errors added to the reward
     cost_optimism = 1.0  # standard errors taken off each cost
-    taper = 0.0
+    tapers: ClassVar[bool] = (
+        False  # optimism shrinks toward the horizon, when there is less time to use what is learned
+    )
     screens: ClassVar[bool] = False  # it all but ignores actions whose priced score is far from the best
     hears: ClassVar[bool] = False  # `hear` is called
 

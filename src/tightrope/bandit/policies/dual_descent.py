@@ -2,8 +2,9 @@
 
 import math
 
+from tightrope.bandit.estimates import lagrangian
 from tightrope.bandit.messages import Round
-from tightrope.bandit.policies.pricing import Priced, best_score, bounded, lagrangian
+from tightrope.bandit.policies.pricing import Priced, best_score, bounded
 from tightrope.basics import state
 from tightrope.basics.checks import number
 
@@ -38,7 +39,7 @@ class DualDescent(Priced):
             queue = self.queue[r] + rate * round.incurred[r] / round.unit[r]
             self.queue[r] = bounded(self, queue, round.ceiling[r] / scale)
             round.price[r] = self.queue[r] * scale
-        lagrangian(round)
+        lagrangian(round, round.probabilities)
         p, best = round.probabilities, best_score(round)
         for a in range(len(p)):
             p[a] = p[a] == best

@@ -2,9 +2,10 @@
 
 import math
 
+from tightrope.bandit.estimates import lagrangian
 from tightrope.bandit.messages import Round
 from tightrope.bandit.policies import pricing
-from tightrope.bandit.policies.pricing import Priced, inverse_gaps, lagrangian, optional
+from tightrope.bandit.policies.pricing import Priced, inverse_gaps, optional
 from tightrope.basics.state import Real, step
 
 _FAILURE = 0.05
@@ -63,5 +64,5 @@ class LagrangeCBwLC(Priced):
             total += round.price[r]
         for r in range(len(logs)):
             round.price[r] = min(self.eta * round.price[r] / total, round.ceiling[r] if self.capped else math.inf)
-        lagrangian(round)
+        lagrangian(round, round.probabilities)
         inverse_gaps(round, self.gamma)

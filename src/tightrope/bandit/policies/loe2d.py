@@ -2,9 +2,10 @@
 
 import math
 
+from tightrope.bandit.estimates import lagrangian
 from tightrope.bandit.messages import Round
 from tightrope.bandit.policies import pricing
-from tightrope.bandit.policies.pricing import Priced, bounded, inverse_gaps, lagrangian, optional
+from tightrope.bandit.policies.pricing import Priced, bounded, inverse_gaps, optional
 from tightrope.basics.state import Real, step
 
 
@@ -45,5 +46,5 @@ class LOE2D(Priced):
             self.queue[r] = bounded(self, self.queue[r] + round.incurred[r], self.v * round.ceiling[r])
             round.price[r] = self.queue[r] / self.v
             total += self.queue[r]
-        lagrangian(round)
+        lagrangian(round, round.probabilities)
         inverse_gaps(round, 2 * self.gamma * self.v / (self.v + total))

@@ -7,12 +7,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tightrope.bandit.columns import as_columns, encode_many
-from tightrope.bandit.estimates import Estimates
+from tightrope.bandit.estimates import Estimates, lagrangian
 from tightrope.bandit.features import Features, is_missing, numeric
 from tightrope.bandit.messages import Round, grown
 from tightrope.bandit.policies.auto import softmax
 from tightrope.bandit.policies.contexts import Contexts, ask, keep, matches
-from tightrope.bandit.policies.pricing import Priced, bounded, expected, lagrangian
+from tightrope.bandit.policies.pricing import Priced, bounded, expected
 from tightrope.basics.checks import number, whole
 from tightrope.basics.compiling import inlined
 from tightrope.basics.state import Flag, Int, Real, Reals, Reals2, python_step, step
@@ -114,14 +114,14 @@ class Optimistic3(Priced):
                 if probe.failed:
                     self.refuse(round)
                     return
-                lagrangian(probe)
+                lagrangian(probe, probe.probabilities)
                 if self.exact:
                     _mirror_step(self, i, fading)
                 _weigh(self, probe, i)
                 total += kept.weights[i]
                 for r in range(len(self.queue)):
                     self.cost[r] += kept.weights[i] * expected(probe, r)
-        lagrangian(round)
+        lagrangian(round, round.probabilities)
         _weigh(self, round, here)
 
         self.stuck = False

@@ -47,17 +47,6 @@ def bounded(policy: Priced, queue: float, cap: float) -> float:
 
 
 @inlined
-def lagrangian(round: Round) -> None:
-    """Write each action's reward less its priced costs into `round.probabilities`."""
-    p = round.probabilities
-    for a in range(len(p)):
-        p[a] = round.reward[a]
-    for r in range(len(round.price)):
-        for a in range(len(p)):
-            p[a] -= round.price[r] * round.cost[r, a]
-
-
-@inlined
 def best_score(round: Round) -> float:
     best = -math.inf
     for a, score in enumerate(round.probabilities):

@@ -1,0 +1,151 @@
+"""Mean, Linear, Kernel and Logistic against closed forms, SciPy and known truths."""
+
+import numpy as np
+import pytest
+from scipy.optimize import minimize
+from scipy.special import expit
+
+import tightrope as tr
+from tightrope.bandit.models.basis import CONSTANT, NUMBER
+from tightrope.bandit.models.evidence import Evidence
+
+
+def taught(model, x, y, **settings):
+    bandit = tr.Bandit([0, 1], model=model, horizon=10**6, seed=0, **settings)
+    features = x if isinstance(x, dict) else {"context": x}
+    bandit.warm_start(features | {"action": np.zeros(len(y), int), "reward": y})
+    return bandit
+
+
+def belief(bandit, context):
+    """The prediction and its width. Cancelling leaves the bandit as it was."""
+    decision = bandit.decide(context, explain=True)
+    bandit.cancel(decision)
+    entry = decision.explanation[0]
+    return entry["predictions"]["reward"], entry["widths"]["reward"]
+
+
+def error(bandit, x, truth):
+    return np.sqrt(np.mean([(belief(bandit, row)[0] - value) ** 2 for row, value in zip(x, truth, strict=True)]))
+
+
+def test_the_posterior_is_ridge_regression_under_its_own_prior():
+    random = np.random.default_rng(0)
+    design = np.column_stack([np.ones(40), random.normal(size=(40, 3))])
+    y = design @ [1, 2, 0, -1] + random.normal(size=40)
+    evidence = Evidence(logistic=False)
+    evidence.resize(1)
+    evidence.clear(4)
+    evidence.add(np.zeros(40, int), np.column_stack([design, y]), np.ones(40))
+    posterior = evidence.solve(np.array([CONSTANT, NUMBER, NUMBER, NUMBER]), passes=1)
+
+    covariance = np.linalg.inv(design.T @ design + np.diag([0.01, 10, 10, 10]))  # three slopes share a variance of 0.3
+    np.testing.assert_allclose(posterior.weights[0], covariance @ design.T @ y, rtol=1e-7)
+    np.testing.assert_allclose(posterior.root[0].T @ posterior.root[0], covariance, rtol=1e-7)
+
+
+@pytest.mark.parametrize("rows", [700, 20_000])
+def test_mean_gives_the_average_and_its_standard_error(rows):
+    y = 1e9 + np.random.default_rng(0).normal(size=rows)
+    mean, width = belief(taught(tr.Mean(), {}, y), None)
+    assert mean == pytest.approx(y.mean(), abs=1e-3)
+    assert width == pytest.approx(y.std() / np.sqrt(rows), rel=0.01)
+
+
+@pytest.mark.parametrize("rows", [2_500, 30_000])  # between refits, and beyond the rows that are kept
+def test_linear_agrees_with_least_squares_in_any_units(rows):
+    random = np.random.default_rng(1)
+    z = random.normal(size=(rows, 4))
+    x, y = z * [1e-6, 1, 1e3, 1e9] + [0, 5, 1e7, 0], z @ [1, -2, 0.5, 3] + random.normal(size=rows)
+    design = np.column_stack([np.ones(rows), z])
+    weights, squares = np.linalg.lstsq(design, y)[:2]
+    bandit = taught(tr.Linear(), x, y, policy=tr.baselines.DualDescent())  # a policy that wants every width exact
+    for row in range(5):
+        mean, width = belief(bandit, x[row])
+        variance = squares[0] / rows * design[row] @ np.linalg.solve(design.T @ design, design[row])
+        assert mean == pytest.approx(design[row] @ weights, abs=0.01)
+        assert width == pytest.approx(np.sqrt(variance), rel=0.02)
+
+
+@pytest.mark.parametrize(("rate", "rows", "tolerance"), [(0.3, 5_000, 0.03), (0.003, 200_000, 0.1)])
+def test_logistic_agrees_with_maximum_likelihood(rate, rows, tolerance):
+    random = np.random.default_rng(2)
+    x = random.normal(size=(rows, 2))
+    design = np.column_stack([np.ones(rows), x])
+    y = random.random(rows) < expit(design @ [np.log(rate), 0.8, -0.4])
+    weights = minimize(lambda w: np.mean(np.logaddexp(0, design @ w) - y * (design @ w)), np.zeros(3), tol=1e-9).x
+    bandit = taught(tr.Logistic(), x, y)
+    for point in ([0, 0], [1, -1], [1.5, 0.5]):
+        assert belief(bandit, np.array(point))[0] == pytest.approx(expit(weights @ [1, *point]), rel=tolerance)
+
+
+def test_the_default_finds_curves_and_pays_little_where_there_are_none():
+    random = np.random.default_rng(3)
+    x, noise = random.uniform(-1, 1, (3_100, 3)), 0.3 * random.normal(size=3_000)
+
+    def errors(truth):
+        bandits = [taught(model, x[:3_000], truth[:3_000] + noise) for model in (None, tr.Linear())]
+        return [error(bandit, x[3_000:], truth[3_000:]) for bandit in bandits]
+
+    default, linear = errors(np.sin(3 * x[:, 0]) * x[:, 1])
+    assert default < 0.25 * linear
+    default, linear = errors(x @ [1, 0.5, 0])
+    assert max(default, linear) < 0.03  # a tenth of the noise
+
+
+@pytest.mark.parametrize("length", [384, 1_536])
+def test_the_default_learns_from_embeddings(length):
+    random = np.random.default_rng(4)
+    topics = random.normal(size=(1_600, 6))
+    x = topics @ random.normal(size=(6, length)) + random.normal(size=(1_600, length))
+    bandit = taught(None, x[:1_500], topics[:1_500, 0] + random.normal(size=1_500))
+    assert error(bandit, x[1_500:], topics[1_500:, 0]) < 0.25
+
+
+def test_a_two_valued_outcome_may_turn_out_to_have_other_values():
+    random = np.random.default_rng(5)
+    y = np.append(5.0 * (random.random(300) < 0.5), np.full(5, 20.0))
+    bandit = taught(None, {}, y[:300])
+    assert belief(bandit, None)[0] == pytest.approx(y[:300].mean(), abs=0.05)
+    bandit.warm_start({"action": [0] * 5, "reward": y[300:]})
+    assert belief(bandit, None)[0] == pytest.approx(y.mean(), abs=0.01)
+
+
+def test_a_label_and_a_key_that_come_late_are_learned_without_losing_the_past():
+    random = np.random.default_rng(6)
+    kinds = random.choice(["a", "b"], 20_000)
+    bandit = taught(tr.Linear(), {"kind": kinds}, (kinds == "a") + random.normal(size=20_000))
+    kinds, size = random.choice(["a", "c"], 16_000), random.normal(size=16_000)
+    y = (kinds == "a") + 3 * (kinds == "c") + size + random.normal(size=16_000)
+    bandit.warm_start({"kind": kinds, "size": size, "action": np.zeros(16_000, int), "reward": y})
+    for context, expected in [({"kind": "a"}, 1), ({"kind": "b"}, 0), ({"kind": "c", "size": 1.0}, 4)]:
+        assert belief(bandit, context)[0] == pytest.approx(expected, abs=0.25)
+
+
+def test_mean_tells_named_actions_apart_under_action_features():
+    bandit = tr.Bandit(["a", "b"], model=tr.Mean(), seed=0)
+    bandit.replay(None, {"reward": np.tile([0.2, 0.7], (200, 1))}, action_features=np.ones((200, 2, 1)))
+    explanation = bandit.decide(action_features=np.ones((2, 1)), explain=True).explanation
+    assert [entry["predictions"]["reward"] for entry in explanation.values()] == pytest.approx([0.2, 0.7])
+
+
+def test_collinear_and_huge_features_stay_sound_under_forgetting():
+    random = np.random.default_rng(7)
+    hot = np.eye(4)[random.integers(4, size=60_000)]
+    x = np.column_stack([hot, hot[:, :2].sum(1), 1e9 * random.normal(size=60_000)])
+    bandit = tr.Bandit(range(4), model=tr.Linear(), memory=500, explore=0.01, seed=0)
+    actions = bandit.replay(x, {"reward": hot + 0.1 * random.normal(size=hot.shape)}).actions
+    assert (actions == hot.argmax(1))[-5_000:].mean() > 0.97
+
+
+@pytest.mark.parametrize(
+    ("chances", "costs", "best"), [([0.6, 0.75, 0.9], [1, 5, 2.5], 2), ([0.95, 0.75, 0.9], [1, 5, 25], 0)]
+)
+def test_the_defaults_follow_a_late_change(chances, costs, best):
+    random = np.random.default_rng(8)
+    bandit = tr.Bandit(range(3), constraints=[tr.Average("cost", at_most=3)], seed=0)
+    for rounds, chance, cost in ((100_000, [0.6, 0.75, 0.9], [1, 5, 25]), (10_000, chances, costs)):
+        shape = rounds, 3
+        outcomes = {"reward": random.random(shape) < chance, "cost": cost * random.lognormal(-0.08, 0.4, shape)}
+        actions = bandit.replay(None, outcomes).actions
+    assert (actions[-2_000:] == best).mean() > 0.9
