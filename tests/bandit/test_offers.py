@@ -172,7 +172,8 @@ def test_a_new_share_holds_from_then_on():
     bandit = tr.Bandit(range(2), constraints=[tr.Share(0, at_least=0.1)], seed=0)
     play(bandit, 2000, lambda d: {"reward": d.action})
     bandit.set_limit("0", at_least=0.5)
-    assert sum(d.action for d in play(bandit, 400, lambda d: {"reward": d.action})) == pytest.approx(200, abs=15)
+    given = sum(d.action == 0 for d in play(bandit, 400, lambda d: {"reward": d.action}))
+    assert 195 <= given <= 225  # not the 400 that would make up for the past
 
 
 def test_thousands_of_actions():

@@ -139,7 +139,7 @@ def test_exploring_spares_a_tight_budget():
     bandit.warm_start({"action": ["cheap", "dear"] * 50, "reward": [1, 0] * 50, "usd": [1, 100] * 50})
     play(bandit, 200, lambda d: {"reward": d.action == "cheap", "usd": 1 if d.action == "cheap" else 100})
     told = bandit.decide(explain=True).explanation
-    assert told["dear"]["probability"] == pytest.approx(0.005 * 1.5 / 100)
+    assert told["dear"]["probability"] == pytest.approx(0.005 * 2 * 1.5 / 100)
 
 
 @pytest.fixture

@@ -165,8 +165,8 @@ def _open_mean(rows: Rows, r: int, tallies: Tallies, round: Round, total: float)
         debt = min(debt, noise)
     rows.pardon[r] = total - debt
     # Aim a little inside the limit, so that the noise seldom ends outside it.
-    cushion = 0.0 if rows.kind[r] == SHARE else min(0.5 * noise, 0.3 * room)
     window = min(age / 3, round.horizon - round.t) if round.t < round.horizon else age / 3
+    cushion = 0.0 if rows.kind[r] == SHARE else min(noise * max(math.sqrt(3 * window / age), 0.5), 0.3 * room)
     round.arrears[r] = (debt + cushion) / max(window, 50.0, 5 / max(share, 1e-9))
     if rows.kind[r] == PARITY:  # a band much narrower than the noise is widened, or every choice would be forced
         leeway = max(0.25 * noise - room / 2, 0.0) - debt

@@ -8,7 +8,6 @@ from scipy.linalg import lapack
 
 from tightrope.bandit.messages import grown
 from tightrope.bandit.models.basis import CONSTANT, KINDS, LABEL, MEDIUM, ROUGH, SMOOTH
-from tightrope.bandit.models.knobs import P
 from tightrope.basics.saving import Saved
 
 
@@ -87,8 +86,8 @@ class Evidence(Saved):
         if (pairs := lengths.sum() ** 2 - squares) <= 1e-9 * squares:
             return False
         cosine = (slopes.sum(0) @ slopes.sum(0) - squares) / pairs
-        self.likeness += P("EMA", 0.2) * (cosine - self.likeness)
-        return bool(self.likeness > 0.05 - P("DOUBT", 0.2) / (len(slopes) - 1))  # few arms give little evidence against
+        self.likeness += 0.2 * (cosine - self.likeness)
+        return bool(self.likeness > 0.05 - 0.35 / (len(slopes) - 1))  # few arms give little evidence against
 
     def _noise(self, residual: np.ndarray) -> np.ndarray:
         """Each arm's standard deviation, or 0 if its data say nothing about slopes."""

@@ -20,6 +20,7 @@ class AutoOptimistic3(Policy):
     queue: Reals  # each row's price, in spreads of the reward for one unit of cost
     last_error: Reals
     squares: Reals  # the errors' recent mean square
+    bias: Reals  # their mean over the last few dozen rounds
     age: Reals  # rounds that count toward the step size
 
     def floor(self, memory: float) -> float:
@@ -27,9 +28,8 @@ class AutoOptimistic3(Policy):
         return 0.001 if memory == math.inf else 0.02
 
     def resize(self, round: Round) -> None:
-        rows = len(round.price)
-        self.queue, self.last_error = grown(self.queue, rows), grown(self.last_error, rows)
-        self.squares, self.age = grown(self.squares, rows), grown(self.age, rows)
+        for name in ("queue", "last_error", "squares", "bias", "age"):
+            setattr(self, name, grown(getattr(self, name), len(round.price)))
 
     @step
     def choose(self, round: Round) -> None:
@@ -44,11 +44,16 @@ def _move_price(policy: AutoOptimistic3, round: Round, r: int) -> None:
     unit = round.unit[r]
     scale = round.reward_unit / unit
     error = (round.incurred[r] + round.arrears[r]) / unit if round.t else 0.0
+    if error == 0 and policy.squares[r] == 0:  # such as the row of a group that has not come yet
+        return
     age = policy.age[r] = min(policy.age[r] + 1, round.memory)
     # Early trials of dear actions would shorten every later step, so recent errors count for more.
     policy.squares[r] += (error * error - policy.squares[r]) * 3 / (age + 2)
     # Steps grow with the price, so that any height is reached, and left, in a short time.
     rate = (0.1 * policy.queue[r] + 0.02 + 0.5 / math.sqrt(age + 25)) / math.sqrt(age * policy.squares[r] + 1)
+    # Errors that keep one sign are not noise, and call for longer steps.
+    policy.bias[r] += (error - policy.bias[r]) / 30
+    rate *= min(max(10 * policy.bias[r] ** 2 / (policy.squares[r] + 1e-4), 1.0), 8.0)
     queue = max(policy.queue[r] + rate * (2 * error - policy.last_error[r]), 0.0)
     if queue * scale >= round.ceiling[r]:
         queue, policy.age[r] = round.ceiling[r] / scale, 0.0  # start afresh once the limit can be met
