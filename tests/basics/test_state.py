@@ -70,3 +70,23 @@ def test_copies_are_whole_and_independent(tmp_path):
         assert feed(copy, 1.0) == 4.0
         assert copy.tally.count == 2
     assert holder.tally.sums[1, 2] == 3.0
+
+
+class Sheet(Reading):
+    cells: Reals2
+
+
+class Replacing(Tally):
+    def add(self, sheet):
+        sheet.cells = np.ones((int(sheet.value), 3))
+
+
+def test_a_python_step_cannot_change_the_size_of_an_array_that_it_is_lent():
+    holder = holding(Replacing())
+    holder.reading = Sheet()
+    cells = holder.reading.cells = np.zeros((2, 3))
+    feed(holder, 2.0)
+    assert cells.sum() == 6
+    feed(holder, 5.0)
+    with pytest.raises(ValueError, match="shape"):
+        holder.reading.raise_failure()

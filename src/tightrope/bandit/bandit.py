@@ -4,7 +4,6 @@ import copy
 import math
 import os
 import threading
-import time
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import fields
@@ -17,13 +16,14 @@ import numpy as np
 from tightrope.bandit import batches, changes, engine, replays, requests, settling, status
 from tightrope.bandit.constraints import LARGEST, Constraint
 from tightrope.bandit.decisions import Decision, Decisions, checked_id
+from tightrope.bandit.ledger.calendar import read_clock
 from tightrope.bandit.models.base import Model
 from tightrope.bandit.parts import Parts
 from tightrope.bandit.policies.base import Policy
 from tightrope.bandit.refusals import check
 from tightrope.bandit.settings import Settings
 from tightrope.basics import saving
-from tightrope.basics.checks import number, whole
+from tightrope.basics.checks import whole
 from tightrope.basics.compiling import direct
 from tightrope.basics.errors import BudgetExhausted
 
@@ -98,7 +98,7 @@ class Bandit(saving.Saved):
             if id is not None and (earlier := parts.recall(id := checked_id(id))):
                 earlier.context = copy.copy(context)
                 return earlier
-            now = self._now() if self._timed else 0.0
+            now = read_clock(self.clock) if self._timed else 0.0
             plain = among is None and action_features is None and known is None
             if plain and type(context) is np.ndarray and context.shape == self._shape and context.dtype is _FLOAT:
                 self._x[:] = context = context.copy()
@@ -158,8 +158,7 @@ class Bandit(saving.Saved):
         The keywords have an entry for each row. If the budget runs out partway, the whole batch is cancelled.
         """
         with self._changing() as parts:
-            now = self._now() if self._timed else 0.0
-            return batches.decide_many(parts, contexts, among, action_features, known, ids, now)
+            return batches.decide_many(parts, contexts, among, action_features, known, ids, self._now())
 
     def learn_many(self, decisions: Decisions | Sequence[Any], outcomes: Any = None, /, **more: Any) -> None:
         """Report a column of values for each outcome. If one is refused, none is taken."""
@@ -193,7 +192,7 @@ class Bandit(saving.Saved):
 
     def status(self) -> "status.Status":
         with self._changing() as parts:
-            return status.status(parts, self._now() if self._timed else 0.0)
+            return status.status(parts, self._now())
 
     def replay(
         self,
@@ -222,29 +221,13 @@ class Bandit(saving.Saved):
         self, action: Hashable, context: Any = None, *, probability: float, is_fallback: bool = False, **keywords: Any
     ) -> Decision:
         """`decide` with the choice dictated, to rebuild a bandit from a record of its calls."""
-        with self._lock:
-            rows = keywords.get("action_features")
-            slot = (
-                self._parts.slot(action)
-                if self._parts.slots
-                else whole("action", action, at_least=0, at_most=len(() if rows is None else rows) - 1)
-            )
-            self._engine.dictated_probability = number("probability", probability, above=0, at_most=1)
-            self._engine.dictated[:] = slot, is_fallback
-            try:
-                return self.decide(context, **keywords)
-            finally:
-                self._engine.dictated[:] = engine.FREE
+        with self._lock, requests.dictating(self._parts, (action, probability, is_fallback), keywords):
+            return self.decide(context, **keywords)
 
     def redo_refusal(self, context: Any = None, **keywords: Any) -> None:
         """Repeat a request that raised `BudgetExhausted`, to rebuild a bandit from a record of its calls."""
-        with self._lock:
-            self._engine.dictated[0] = engine.REFUSED
-            try:
-                with suppress(BudgetExhausted):
-                    self.decide(context, **keywords)
-            finally:
-                self._engine.dictated[:] = engine.FREE
+        with self._lock, requests.dictating(self._parts, None, keywords), suppress(BudgetExhausted):
+            self.decide(context, **keywords)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the whole state, open decisions included, for `tr.load`."""
@@ -329,12 +312,7 @@ class Bandit(saving.Saved):
         self._index = {name: o for o, name in enumerate(self.outcomes) if not requests.checking_model(parts, o)}
 
     def _now(self) -> float:
-        now = (self.clock or time.time)()
-        return (
-            now
-            if type(now) is float and 0 <= now < 1e11
-            else number("the clock, in epoch seconds,", now, at_least=0, at_most=1e11)
-        )
+        return read_clock(self.clock) if self._timed else 0.0
 
     def _expire(self) -> None:
         if self._engine.books.expiry_seconds < math.inf:

@@ -1,7 +1,8 @@
 """The keywords of `decide` and the outcomes of `learn`, checked and turned into arrays."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from reprlib import repr as brief
 from typing import Any
@@ -10,11 +11,12 @@ import numpy as np
 
 from tightrope.bandit.columns import as_columns, stacked
 from tightrope.bandit.constraints import LARGEST
+from tightrope.bandit.engine import FREE, REFUSED
 from tightrope.bandit.features import ACTION, Features, is_missing, is_ordinary, numeric
 from tightrope.bandit.models.base import Model
 from tightrope.bandit.parts import Parts
 from tightrope.bandit.settings import MOST_ACTIONS, listed, outcome_value
-from tightrope.basics.checks import unknown
+from tightrope.basics.checks import number, unknown, whole
 
 
 @dataclass
@@ -43,6 +45,23 @@ def load(parts: Parts, context: Any, keywords: tuple[Any, Any, Any] | None) -> i
     if groups:
         round.groups[:] = groups
     return 0 if offer is None else len(offer.slots)
+
+
+@contextmanager
+def dictating(parts: Parts, choice: tuple[Any, float, bool] | None, keywords: dict[str, Any]) -> Iterator[None]:
+    """Make the next request end in this action, probability and fallback flag, or in a refusal."""
+    engine, rows = parts.engine, keywords.get("action_features")
+    if choice is None:
+        engine.dictated[0] = REFUSED
+    else:
+        last = len(() if rows is None else rows) - 1
+        slot = parts.slot(choice[0]) if parts.slots else whole("action", choice[0], at_least=0, at_most=last)
+        engine.dictated_probability = number("probability", choice[1], above=0, at_most=1)
+        engine.dictated[:] = slot, bool(choice[2])
+    try:
+        yield
+    finally:
+        engine.dictated[:] = FREE
 
 
 def merged(outcomes: Any, more: dict[str, Any]) -> dict[str, Any]:

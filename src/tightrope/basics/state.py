@@ -99,9 +99,12 @@ class State(Saved):
         def call(_: int, address: int) -> None:
             message = _messages[address]
             try:
+                message._lent = True
                 getattr(owner(), name)(message)
             except BaseException as error:  # nothing can be raised through compiled code
                 message.failed, message._error = True, error
+            finally:
+                vars(message).pop("_lent", None)
 
         callback = _CALLBACK(call)
         self._callbacks.append(callback)
@@ -152,6 +155,9 @@ class _Reference:
         self.name, self.position, self.field = name, position, field
 
     def __set__(self, state: State, value: Any) -> None:
+        if "_lent" in vars(state):  # the compiled caller relies on this array's size, so it is filled instead
+            vars(state)[self.name][...] = value
+            return
         if self.field.state:
             if not isinstance(value, self.field.state):
                 raise TypeError(f"{self.name} must be a {self.field.state.__name__}, not {type(value).__name__}")
@@ -190,6 +196,7 @@ class Message(State):
 
     failed: Flag
     _error: BaseException
+    _lent: bool  # present while a Python step has it
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         self = super().__new__(cls)

@@ -1,14 +1,18 @@
 """A budget's periods in its time zone, and a forecast of the decisions still to come in one."""
 
 import math
+import time as wall
+from collections.abc import Callable
 from datetime import datetime, time, timedelta
 from zoneinfo import ZoneInfo
 
 import numpy as np
 
 from tightrope.bandit.constraints import Budget
+from tightrope.basics.checks import number
 from tightrope.basics.saving import Saved
 
+LATEST = 1e11  # a later time is surely in milliseconds
 _HOUR, _DAY = 3600.0, 86400.0
 _SHAPE_DAYS = 5  # how many days' traffic the daily shape remembers
 _LEVEL_HOURS = 4  # how long "busier than usual" is remembered
@@ -100,3 +104,10 @@ def period_end(now: float, period: str | None, timezone: str) -> float:
     else:
         day += timedelta(7 - day.weekday() if period == "week" else 1)
     return datetime.combine(day, time(), zone).timestamp()
+
+
+def read_clock(clock: Callable[[], float] | None) -> float:
+    now = (clock or wall.time)()
+    if type(now) is float and 0 <= now < LATEST:
+        return now
+    return number("the clock, in epoch seconds,", now, at_least=0, at_most=LATEST)

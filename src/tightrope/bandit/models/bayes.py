@@ -14,28 +14,23 @@ from tightrope.bandit.messages import Lesson, Round
 from tightrope.bandit.models import refitting
 from tightrope.bandit.models.base import Layout, Model
 from tightrope.bandit.models.basis import Basis, expand
+from tightrope.bandit.models.drift import Changes, watch_drops, watch_errors
 from tightrope.bandit.models.evidence import Evidence
 from tightrope.bandit.models.history import History, remember
 from tightrope.bandit.models.lanes import add_scaled, aligned, dot
 from tightrope.basics.compiling import inlined, routine
 from tightrope.basics.state import (
     Flag,
-    Flags2,
     Int,
     Real,
     Reals,
     Reals2,
-    Reals3,
     Singles,
     Singles3,
     Singles4,
     python_step,
     step,
 )
-
-# An arm starts afresh when its errors lean one way by more than this, beyond an allowance, in standard deviations.
-_ALARM, _ALLOWANCE = 30.0, 0.3
-_CERTAIN = 14.0  # nats
 
 
 class Bayes(Model):
@@ -48,6 +43,7 @@ class Bayes(Model):
 
     basis: Basis
     history: History
+    changes: Changes
     next_refit: Int
     memory: Real
     pooled: Flag  # one arm serves every action
@@ -60,13 +56,6 @@ class Bayes(Model):
     residual: Reals2
     top: Reals  # a logistic outcome's value besides 0; 0 for the other outcomes
     overall: Reals2  # each outcome's weight, mean, variance and never-zero variance, over all arms
-
-    lean: Reals3  # CUSUM statistics, upward and downward
-    lean_start: Reals3  # when each, and the streak, last stood at zero
-    changed: Flags2  # an arm has restarted since the last refit
-    drops: Reals2  # runs of values far below their prediction
-    streak: Reals2  # how unlikely the current run of them is, in nats
-    restart: Reals2  # the time from which an arm's evidence counts
 
     evidence: list[Evidence]
     labels: np.ndarray
@@ -96,32 +85,30 @@ class Bayes(Model):
 
     @step
     def estimate(self, round: Round) -> None:
-        if round.shared and self.pooled:
-            for a in range(len(round.allowed)):
-                if round.allowed[a]:
-                    expand(self.basis, round.x[a], self.phi)
-                    for i in range(len(self.outcomes)):
-                        _predict_exactly(self, round, i, 0, a)
+        if not (round.shared and self.pooled):
+            _predict_roughly(self, round, round.x[0], 0, len(round.allowed))
             return
-        phi, squares = self.phi, self.squares
-        expand(self.basis, round.x[0], phi)
-        for j in range(len(phi)):
-            squares[j] = phi[j] * phi[j]
-        for i in range(len(self.outcomes)):
-            mean, width = round.mean[self.outcomes[i]], round.width[self.outcomes[i]]
-            weights, diagonal = self.weights[i], self.diagonal[i]
-            for a in range(len(mean)):
-                # The covariance's diagonal alone errs on the wide side where entries are collinear.
-                mean[a], width[a] = dot(phi, weights[a]), dot(squares, diagonal[a])
-            _to_outcomes(self, i, 0, mean, width)
+        for a in range(len(round.allowed)):
+            if round.allowed[a]:
+                _predict_roughly(self, round, round.x[a], a, a + 1)
 
     @step
     def sharpen(self, round: Round) -> None:
-        arm = round.focus
-        if self.basis.linear > 1 and not (round.shared and self.pooled):
-            for i in range(len(self.outcomes)):
-                if self.residual[i, arm] > 0 or self.top[i] != 0:
-                    _predict_exactly(self, round, i, arm, arm)
+        if self.basis.linear == 1:
+            return
+        action, phi = round.focus, self.phi
+        arm = 0 if self.pooled else action
+        if round.shared:
+            expand(self.basis, round.x[action], phi)
+        for i, outcome in enumerate(self.outcomes):
+            if self.residual[i, arm] > 0 or self.top[i] != 0:
+                root, leverage = self.root[i, arm], np.float32(0)
+                for j in range(len(root)):
+                    half = dot(phi, root[j])
+                    leverage += half * half
+                mean, width = round.mean[outcome, action : action + 1], round.width[outcome, action : action + 1]
+                mean[0], width[0] = dot(phi, self.weights[i, arm]), leverage
+                _to_outcomes(self, i, arm, mean, width)
 
     @step
     def absorb(self, lesson: Lesson) -> None:
@@ -147,17 +134,18 @@ def _logistic(z: float) -> float:
 
 
 @routine
-def _predict_exactly(model: Bayes, round: Round, i: int, arm: int, action: int) -> None:
-    root, phi, leverage = model.root[i, arm], model.phi, np.float32(0)
-    for j in range(len(root)):
-        half = dot(phi, root[j])
-        leverage += half * half
-    mean, width = (
-        round.mean[model.outcomes[i], action : action + 1],
-        round.width[model.outcomes[i], action : action + 1],
-    )
-    mean[0], width[0] = dot(phi, model.weights[i, arm]), leverage
-    _to_outcomes(model, i, arm, mean, width)
+def _predict_roughly(model: Bayes, round: Round, x: np.ndarray, start: int, stop: int) -> None:
+    """Widths from the covariance's diagonal alone, which errs on the wide side where entries are collinear."""
+    phi, squares = model.phi, model.squares
+    expand(model.basis, x, phi)
+    for j in range(len(phi)):
+        squares[j] = phi[j] * phi[j]
+    for i, outcome in enumerate(model.outcomes):
+        mean, width = round.mean[outcome, start:stop], round.width[outcome, start:stop]
+        weights, diagonal = model.weights[i], model.diagonal[i]
+        for arm in range(len(mean)):
+            mean[arm], width[arm] = dot(phi, weights[arm]), dot(squares, diagonal[arm])
+        _to_outcomes(model, i, 0, mean, width)
 
 
 @routine
@@ -178,7 +166,7 @@ def _to_outcomes(model: Bayes, i: int, first: int, mean: np.ndarray, width: np.n
                 abs(top * (_logistic(mean[a] + math.sqrt(width[a])) - chance)),
             )
         return
-    origin, residual, streak = model.origin[i, first:], model.residual[i, first:], model.streak[i, first:]
+    origin, residual, streak = model.origin[i, first:], model.residual[i, first:], model.changes.streak[i, first:]
     for a in range(len(mean)):
         level = overall if math.isnan(origin[a]) else origin[a] + mean[a]
         doubt = 2 * abs(level) if streak[a] > 0 else 0.0
@@ -208,7 +196,7 @@ def _update(model: Bayes, i: int, arm: int, value: float) -> None:
         move = error / (1 + leverage)
         surprise = error / math.sqrt(_noise(model.residual[i, arm], model.count[i, arm], overall[3]) * (1 + leverage))
         model.residual[i, arm] += error * move
-        _watch_drops(model, i, arm, 0 < 4 * value < value - error)
+        watch_drops(model.changes, i, arm, 0 < 4 * value < value - error, model.count[i, arm], model.history.clock)
     elif value in (0.0, top):
         before = _logistic(z)
         surprise = (value / top - before) / math.sqrt(max(before * (1 - before), 0.02) * (1 + leverage))
@@ -228,7 +216,9 @@ def _update(model: Bayes, i: int, arm: int, value: float) -> None:
     diagonal = model.diagonal[i, arm]
     for j in range(len(gain)):
         diagonal[j] = max(diagonal[j] - np.float32(shrink) * gain[j] * gain[j], np.float32(1e-3) * diagonal[j])
-    _watch(model, i, arm, surprise)
+    watch_errors(model.changes, i, arm, surprise, model.history.clock)
+    if model.changes.restarted[i, arm]:
+        model.next_refit = 0
 
 
 @inlined
@@ -244,31 +234,3 @@ def _likeliest_chance(z: float, variance: float, label: float) -> float:
         point -= miss / (1 + variance * chance * (1 - chance))
         point = point if low < point < high else (low + high) / 2
     return chance
-
-
-@inlined
-def _watch(model: Bayes, i: int, arm: int, surprise: float) -> None:
-    """Page's test for a lasting change in an arm."""
-    for side in range(2):
-        if model.lean[i, arm, side] == 0:
-            model.lean_start[i, arm, side] = model.history.clock
-        push = min(max(surprise if side else -surprise, -3.0), 3.0) - _ALLOWANCE
-        model.lean[i, arm, side] = max(model.lean[i, arm, side] + push, 0.0)
-        if model.lean[i, arm, side] > _ALARM:
-            model.restart[i, arm], model.lean[i, arm, side] = model.lean_start[i, arm, side], 0.0
-            model.changed[i, arm], model.next_refit = True, 0
-
-
-@inlined
-def _watch_drops(model: Bayes, i: int, arm: int, dropped: bool) -> None:
-    """Catch a price that has collapsed. A dear arm is tried too seldom for Page's test, so one drop earns a retrial."""
-    if dropped and model.streak[i, arm] == 0:
-        model.lean_start[i, arm, 2] = model.history.clock
-        model.drops[i, arm] += 1
-    if not dropped or model.drops[i, arm] > 2 or model.count[i, arm] < 5:  # where drops are common they mean nothing
-        model.streak[i, arm] = 0.0
-        return
-    model.streak[i, arm] += math.log((model.count[i, arm] + 2) / max(model.drops[i, arm], 1.0))
-    if model.streak[i, arm] > _CERTAIN:
-        model.restart[i, arm], model.streak[i, arm] = model.lean_start[i, arm, 2], 0.0
-        model.changed[i, arm], model.next_refit = True, 0

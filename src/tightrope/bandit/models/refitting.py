@@ -11,6 +11,7 @@ from tightrope.bandit.messages import grown
 from tightrope.bandit.models.base import Layout
 from tightrope.bandit.models.basis import MEDIUM, ROUGH, SMOOTH, Basis
 from tightrope.bandit.models.choosing import is_stale, linear_basis
+from tightrope.bandit.models.drift import Changes
 from tightrope.bandit.models.evidence import Evidence
 from tightrope.bandit.models.history import History, Sample
 from tightrope.bandit.models.landmarks import add_kernel
@@ -29,7 +30,7 @@ _LARGEST = 512
 def resize(model: "Bayes", layout: Layout) -> None:
     outcomes = len(model.outcomes)
     if not len(model.top):
-        model.basis, model.history, model.next_refit = Basis(), History(outcomes), _FIRST
+        model.basis, model.history, model.changes, model.next_refit = Basis(), History(outcomes), Changes(), _FIRST
         model.top = np.full(outcomes, float(model.link == "logistic"))
         model.overall = np.tile([0.0, 0, 0, 1], (outcomes, 1))
         model.evidence = [Evidence(bool(top)) for top in model.top]
@@ -41,10 +42,9 @@ def resize(model: "Bayes", layout: Layout) -> None:
     model.pooled = arms == 1
     if arms != model.count.shape[1]:
         shape = outcomes, arms
-        for name in ("count", "residual", "restart", "drops", "streak"):
-            setattr(model, name, grown(getattr(model, name), *shape))
-        model.origin, model.changed = grown(model.origin, *shape, fill=np.nan), grown(model.changed, *shape)
-        model.lean, model.lean_start = grown(model.lean, *shape, 2), grown(model.lean_start, *shape, 3)
+        model.count, model.residual = grown(model.count, *shape), grown(model.residual, *shape)
+        model.origin = grown(model.origin, *shape, fill=np.nan)
+        model.changes.resize(*shape)
         for evidence in model.evidence:
             evidence.resize(arms)
         model.solved = 0
@@ -73,7 +73,7 @@ def _update_moments(model: "Bayes") -> bool:
     due = whole and history.rows >= 2 * model.chosen
     renew = model.contextual and history.rows >= _FIRST and (due or is_stale(model.basis, fresh.x, layout))
     relinked = _relink(model, fresh)
-    anew = model.changed | relinked[:, None] | (renew and whole)  # (outcomes, arms): from all the rows kept
+    anew = model.changes.restarted | relinked[:, None] | (renew and whole)  # (outcomes, arms): from all the rows kept
     kept = history.since(0) if renew or anew.any() else fresh
     is_fresh = np.arange(len(kept.x)) >= len(kept.x) - len(fresh.x)
 
@@ -90,8 +90,8 @@ def _update_moments(model: "Bayes") -> bool:
         if change is not None and not anew[i].all():
             evidence.convert(change)
         _fold(model, i, after, kept, scores[i], is_fresh | anew[i, kept.arm])
-    model.drops *= fading
-    model.folded, model.faded, model.changed[:] = history.rows, history.clock, False
+    model.changes.drops *= fading
+    model.folded, model.faded, model.changes.restarted[:] = history.rows, history.clock, False
     return bool(renew or anew.any())
 
 
@@ -163,7 +163,7 @@ def _change(before: np.ndarray, after: np.ndarray) -> np.ndarray:
 
 def _fold(model: "Bayes", i: int, basis: np.ndarray, sample: Sample, scores: np.ndarray, wanted: np.ndarray) -> None:
     """Add the wanted rows to the moments. A logistic outcome enters as its quadratic approximation at `scores`."""
-    rows = np.flatnonzero(wanted & ~np.isnan(sample.y[:, i]) & (sample.time >= model.restart[i, sample.arm]))
+    rows = np.flatnonzero(wanted & ~np.isnan(sample.y[:, i]) & (sample.time >= model.changes.restart[i, sample.arm]))
     rows = rows[np.argsort(sample.arm[rows].astype(np.min_scalar_type(model.count.shape[1])), kind="stable")]
     arm, y = sample.arm[rows], sample.y[rows, i]
     weight = age = np.exp((sample.time[rows] - model.history.clock) / model.memory)

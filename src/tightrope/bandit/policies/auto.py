@@ -53,10 +53,10 @@ def _move_price(policy: AutoOptimistic3, round: Round, r: int) -> None:
     rate = (0.1 * policy.queue[r] + 0.02 + 0.5 / math.sqrt(age + 25)) / math.sqrt(age * policy.squares[r] + 1)
     # Errors that keep one sign are not noise, and call for longer steps.
     policy.bias[r] += (error - policy.bias[r]) / 30
-    rate *= min(max(10 * policy.bias[r] ** 2 / (policy.squares[r] + 1e-4), 1.0), 8.0)
+    rate *= min(max(10 * policy.bias[r] ** 2 / (policy.squares[r] + 1e-4), 1.0), 8.0, 1 + age / 30)
     queue = max(policy.queue[r] + rate * (2 * error - policy.last_error[r]), 0.0)
     if queue * scale >= round.ceiling[r]:
-        queue, policy.age[r] = round.ceiling[r] / scale, 0.0  # start afresh once the limit can be met
+        queue, policy.age[r] = round.ceiling[r] / scale, min(age, 10.0)  # start afresh once it can be met
     policy.queue[r], policy.last_error[r] = queue, error
     # Arrears also act at once, which damps the swings of the queue.
     push = math.exp(min(max(round.arrears[r] / unit, -1.0), 1.0))

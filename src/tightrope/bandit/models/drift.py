@@ -1,0 +1,55 @@
+"""Notice that an arm's outcome has changed, so that its old evidence can be dropped at once."""
+
+import math
+
+from tightrope.bandit.messages import grown
+from tightrope.basics.compiling import inlined
+from tightrope.basics.state import Flags2, Reals2, Reals3, State
+
+# An arm has changed when its errors lean one way by more than this, beyond an allowance, in standard deviations.
+_ALARM, _ALLOWANCE = 30.0, 0.3
+_CERTAIN = 14.0  # nats
+_STREAK = 2
+
+
+class Changes(State):
+    """Arrays are by outcome, then by arm. Times are on the history's clock."""
+
+    lean: Reals3  # CUSUM statistics, upward and downward
+    drops: Reals2  # runs of values far below their prediction
+    streak: Reals2  # how unlikely the current run is, in nats
+    since: Reals3  # when each lean, and the streak, last stood at zero
+    restart: Reals2  # the time from which the arm's evidence counts
+    restarted: Flags2  # since the last refit
+
+    def resize(self, *shape: int) -> None:
+        for name in ("drops", "streak", "restart", "restarted"):
+            setattr(self, name, grown(getattr(self, name), *shape))
+        self.lean, self.since = grown(self.lean, *shape, 2), grown(self.since, *shape, 3)
+
+
+@inlined
+def watch_errors(changes: Changes, i: int, arm: int, surprise: float, time: int) -> None:
+    """Page's test for a lasting change."""
+    lean = changes.lean[i, arm]
+    for side in range(2):
+        if lean[side] == 0:
+            changes.since[i, arm, side] = time
+        lean[side] = max(lean[side] + min(max(surprise if side else -surprise, -3.0), 3.0) - _ALLOWANCE, 0.0)
+        if lean[side] > _ALARM:
+            changes.restart[i, arm], changes.restarted[i, arm], lean[side] = changes.since[i, arm, side], True, 0.0
+
+
+@inlined
+def watch_drops(changes: Changes, i: int, arm: int, dropped: bool, count: float, time: int) -> None:
+    """Catch a price that has collapsed. A dear arm is tried too seldom for Page's test, so one drop earns a retrial."""
+    if dropped and changes.streak[i, arm] == 0:
+        changes.since[i, arm, _STREAK] = time
+        changes.drops[i, arm] += 1
+    if not dropped or changes.drops[i, arm] > 2 or count < 3:  # where drops are common they mean nothing
+        changes.streak[i, arm] = 0.0
+        return
+    changes.streak[i, arm] += math.log((count + 2) / max(changes.drops[i, arm], 1.0))
+    if changes.streak[i, arm] > _CERTAIN:
+        changes.restart[i, arm], changes.restarted[i, arm] = changes.since[i, arm, _STREAK], True
+        changes.streak[i, arm] = 0.0
