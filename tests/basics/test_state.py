@@ -90,3 +90,9 @@ def test_a_python_step_cannot_change_the_size_of_an_array_that_it_is_lent():
     feed(holder, 5.0)
     with pytest.raises(ValueError, match="shape"):
         holder.reading.raise_failure()
+
+
+@pytest.mark.parametrize("state", [{"count": 1}, {"sums": np.ones((2, 3)), "_address": 8}], ids=["partial", "address"])
+def test_a_state_that_compiled_code_could_not_use_is_refused(state):
+    with pytest.raises(ValueError, match=r"lacks its sums|_address cannot be loaded"):
+        Tally().__setstate__(state)

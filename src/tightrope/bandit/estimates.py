@@ -49,7 +49,7 @@ class Estimates(State):
         return {name: value for name, value in super().__getstate__().items() if name not in ("first", "addresses")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
+        super().__setstate__(state | {"addresses": []})
         self._link()
 
 

@@ -45,6 +45,7 @@ Singles3 = Annotated[NDArray[np.float32], Field("float32", 3)]
 Singles4 = Annotated[NDArray[np.float32], Field("float32", 4)]
 
 F = TypeVar("F", bound=Callable[..., None])
+_LIVE = ("_table", "_address", "_callbacks")  # meaningful only in this process
 _CALLBACK = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
 _messages: "weakref.WeakValueDictionary[int, Message]" = weakref.WeakValueDictionary()
 
@@ -112,10 +113,14 @@ class State(Saved):
 
     def __getstate__(self) -> dict[str, Any]:
         numbers = {name: getattr(self, name) for name, (_, field) in self._fields.items() if not field.state}
-        return {k: v for k, v in (vars(self) | numbers).items() if k not in ("_table", "_address", "_callbacks")}
+        return {k: v for k, v in (vars(self) | numbers).items() if k not in _LIVE}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        for name in self._empty.keys() - state.keys():  # compiled code would read an array that is not there
+            raise ValueError(f"a {type(self).__name__} lacks its {name}")
         for name, value in state.items():
+            if name in _LIVE or name in self._steps or hasattr(State, name):  # a file never names an address
+                raise ValueError(f"{name} cannot be loaded")
             setattr(self, name, value)
 
 

@@ -92,7 +92,7 @@ class Rows(State):
         return {name: value for name, value in super().__getstate__().items() if name not in ("addresses", "template")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
+        super().__setstate__(state | {"addresses": []})
         self.template = Matrix()
         self._link()
 
