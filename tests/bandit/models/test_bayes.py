@@ -149,3 +149,13 @@ def test_the_defaults_follow_a_late_change(chances, costs, best):
         outcomes = {"reward": random.random(shape) < chance, "cost": cost * random.lognormal(-0.08, 0.4, shape)}
         actions = bandit.replay(None, outcomes).actions
     assert (actions[-2_000:] == best).mean() > 0.9
+
+
+def test_a_run_of_bad_luck_does_not_hide_the_best_of_rare_clicks():
+    best = []
+    for seed in range(12):
+        clicks = np.random.default_rng(seed).random((30_000, 3)) < [0.004, 0.005, 0.012]
+        best.append(
+            (tr.Bandit(range(3), horizon=30_000, seed=seed).replay(None, {"reward": clicks}).actions == 2).mean()
+        )
+    assert min(best) > 0.5

@@ -153,7 +153,8 @@ def _to_outcomes(model: Bayes, i: int, first: int, mean: np.ndarray, width: np.n
     """Turn the linear predictions and leverages of the arms from `first` on into means and widths."""
     count, top, (heard, overall, _, variance) = model.count[i, first:], model.top[i], model.overall[i]
     # A few unlucky outcomes can hide an arm's merit for good, so one with far less data than is due gets wider.
-    due = min(1.2 * math.sqrt(heard), 0.5 * heard / model.count.shape[1]) if model.outcomes[i] == 0 else 0.0
+    worth = 1.0 if top == 0 else min(2 * math.sqrt(variance) / abs(top), 1.0)  # a trial of a rare event says less
+    due = min(1.2 * math.sqrt(heard) / worth, 0.5 * heard / model.count.shape[1]) if model.outcomes[i] == 0 else 0.0
     if due > 0:
         for a in range(len(mean)):
             if count[a] + 1 < due:

@@ -59,7 +59,9 @@ def refit(model: "Bayes") -> None:
         if reshaped or model.memory < math.inf or history.rows >= (1 + _GROWTH) * model.solved:
             _install(model, 2 if reshaped and model.root.size < 200_000 else 1)
     # Refits are a steady fraction of the data apart, and no closer than keeps their cost near that of the rounds.
-    cheap = min(model.count.shape[1] * len(model.basis.kinds) / 2, 3 * history.rows, model.memory / 2)
+    arms, size = model.count.shape[1], len(model.basis.kinds)
+    cost = arms * size * max(arms / 40, 0.5) if history.x.shape[1] else math.inf  # no features, no prior to improve
+    cheap = min(cost, 3 * history.rows, model.memory / 2)
     gap = max(min(_GROWTH * history.rows, model.memory / 8), cheap, _FIRST)
     model.next_refit = history.rows + math.ceil(min(gap, history.capacity))
     history.make_room(model.next_refit, history.x.shape[1])
