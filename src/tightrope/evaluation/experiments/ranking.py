@@ -4,8 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from tightrope.bandit.messages import Lesson, Round
-from tightrope.bandit.models.base import Layout, Model
+from tightrope.bandit.models.mean import Mean
 from tightrope.bandit.models.trees import Trees
 from tightrope.bandit.policies.optimistic3 import Optimistic3
 from tightrope.evaluation.experiments import Settings, _contest
@@ -18,30 +17,13 @@ _ARMS, _SEARCHES = 20, 2
 ENTRANTS = (DEFAULT, Entrant("Optimistic3", Optimistic3, {"alpha": (2, 8), "width": (0.5, 1, 3)}, UNCAPPED), *RIVALS)
 
 
-class _ArmMeans(Model):
-    """Each arm's empirical mean. Under action features, the arm is the one column that holds a label."""
-
-    def resize(self, layout: Layout) -> None:
-        self.column, self.counts = np.flatnonzero(layout.labels), np.zeros(_ARMS)
-        self.means, self.widths = np.zeros(_ARMS), np.ones(_ARMS)
-
-    def estimate(self, round: Round) -> None:
-        round.mean[self.outcomes[0]], round.width[self.outcomes[0]] = self.means, self.widths
-
-    def absorb(self, lesson: Lesson) -> None:
-        arm = int(lesson.x[self.column[0]])
-        self.counts[arm] += 1
-        self.means[arm] += (lesson.values[self.outcomes[0]] - self.means[arm]) / self.counts[arm]
-        self.widths[arm] = _contest.NOISE / np.sqrt(self.counts[arm])
-
-
 def world(documents: Documents, queries: list[np.ndarray], random: np.random.Generator, rounds: int) -> Problem:
     """Each round offers 20 documents of a random query, one in each arm. An arm's cost is fixed for the trial."""
     cost = np.tile(_contest.arm_costs(random, _ARMS), (rounds, 1))
     asked = random.integers(len(queries), size=rounds)
     offered = np.array([random.choice(queries[query], _ARMS, replace=False) for query in asked])
     reward = documents.relevance[offered] / (documents.relevance.max() or 1)
-    observed, models = _contest.noisy(random, reward, cost), {"reward": Trees(), "cost": _ArmMeans()}
+    observed, models = _contest.noisy(random, reward, cost), {"reward": Trees(), "cost": Mean()}
     return Problem(reward, cost, observed, _contest.optimum(reward, cost), models, None, documents.features[offered])
 
 
