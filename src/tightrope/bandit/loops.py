@@ -55,6 +55,15 @@ class Batch(State):
 @loop
 def run(engine: Engine, batch: Batch) -> int:
     """Decide on each row of `batch.x`. Returns 0, or why it stopped."""
+    result = _run(engine, batch)
+    if engine.rehearsing:
+        engine.catch_up(engine.lesson)  # or the last prediction would be taught later, as if it had been reported
+        engine.rehearsing = False
+    return result
+
+
+@inlined
+def _run(engine: Engine, batch: Batch) -> int:
     looks_back = len(batch.table) > 0 or engine.rehearsing
     for i in range(len(batch.x)):
         row = batch.first + i

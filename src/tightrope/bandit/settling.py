@@ -45,7 +45,7 @@ class Settler(State):
     now: Real
     number: Int
     report: Reals  # (outcomes,): the values being reported, NaN for the others
-    rehearsing: Flag  # reports are only predictions, and teach nothing
+    rehearsing: Flag  # for one `loops.run`: reports are only predictions, and teach nothing
     expiring: Int  # decisions to expire besides those out of time
     result: Int
     culprit: Int  # the outcome that the result is about
@@ -174,9 +174,10 @@ def _presume(engine: Settler, number: int, outcome: int) -> None:
             if engine.hears and outcome < engine.estimates.modelled:
                 engine.feedback.at = at
                 engine.tell_policy(engine.feedback)
-        for other in range(len(books.defaults)):
-            engine.lesson.values[other] = records.value[at, outcome] if other == outcome else math.nan
-        teach(engine, records.shelves[records.shelf[at]], records.action[at])
+        if not engine.rehearsing:
+            for other in range(len(books.defaults)):
+                engine.lesson.values[other] = records.value[at, outcome] if other == outcome else math.nan
+            teach(engine, records.shelves[records.shelf[at]], records.action[at])
         release(records, at, 1)
 
 
