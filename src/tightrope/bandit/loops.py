@@ -3,23 +3,11 @@
 import numpy as np
 
 from tightrope.bandit.engine import Engine, choose
-from tightrope.bandit.ledger.books import copy
 from tightrope.bandit.ledger.records import FALLBACK, position
 from tightrope.bandit.settling import EXHAUSTED, FAILED, ONE_SIDED, refusal, report, teach
+from tightrope.basics.arrays import copy
 from tightrope.basics.compiling import inlined, kernel, loop
-from tightrope.basics.state import (
-    Flags,
-    Flags2,
-    Int,
-    Ints,
-    Ints2,
-    Reals,
-    Reals2,
-    Reals3,
-    Singles2,
-    Singles3,
-    State,
-)
+from tightrope.basics.state import Flags, Flags2, Int, Ints, Ints2, Reals, Reals2, Reals3, Singles2, Singles3, State
 
 
 class Batch(State):

@@ -5,21 +5,15 @@ import math
 import numpy as np
 
 from tightrope.bandit.estimates import Estimates
-from tightrope.bandit.ledger.books import Books, close, copy, rebook, strike
+from tightrope.bandit.ledger.books import Books, close, rebook, strike
 from tightrope.bandit.ledger.budgets import arm_of, hear
 from tightrope.bandit.ledger.lateness import Lateness, due, note_report, skipped
-from tightrope.bandit.ledger.records import (
-    CANCELLED,
-    KNOWN,
-    PRESUMED,
-    REPORTED,
-    position,
-    release,
-)
+from tightrope.bandit.ledger.records import CANCELLED, KNOWN, PRESUMED, REPORTED, position, release
 from tightrope.bandit.ledger.rows import row_cost
 from tightrope.bandit.ledger.tallies import observe
 from tightrope.bandit.messages import Feedback, Lesson, Round
 from tightrope.bandit.policies.base import Policy
+from tightrope.basics.arrays import copy
 from tightrope.basics.compiling import inlined, kernel, routine
 from tightrope.basics.lowering import state_at
 from tightrope.basics.state import Flag, Int, Real, Reals, State, step

@@ -2,11 +2,12 @@
 
 import numpy as np
 
+from tightrope.basics.arrays import copy
 from tightrope.basics.compiling import kernel, routine
 from tightrope.basics.state import Reals, State
 from tightrope.convex.methods.base import Method, Round, padded
 from tightrope.convex.rows import is_present, measure
-from tightrope.convex.vectors import LARGEST, Floats, copy, recency, squared_distance
+from tightrope.convex.vectors import LARGEST, Floats, recency, squared_distance
 
 
 class Tally(State):

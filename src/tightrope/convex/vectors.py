@@ -75,10 +75,3 @@ def weighted_squares(a: Floats, weights: Floats) -> float:
 def recency(count: float) -> float:
     """The newest value's weight in a running mean that mostly reflects the last quarter of its values."""
     return 4 / (count + 3)
-
-
-@inlined
-def copy(source: Floats, target: Floats) -> None:
-    """`target[:] = source`, which numba would compile with an allocation."""
-    for j in range(len(source)):
-        target[j] = source[j]

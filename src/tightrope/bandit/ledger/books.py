@@ -12,20 +12,12 @@ import numpy as np
 from tightrope.bandit.constraints import Average, Budget, Parity
 from tightrope.bandit.ledger import budgets as budgeting
 from tightrope.bandit.ledger.budgets import Budgets, arm_of
-from tightrope.bandit.ledger.records import (
-    BLIND,
-    CANCELLED,
-    KNOWN,
-    PREDICTED,
-    REPORTED,
-    Records,
-    position,
-    release,
-)
+from tightrope.bandit.ledger.records import BLIND, CANCELLED, KNOWN, PREDICTED, REPORTED, Records, position, release
 from tightrope.bandit.ledger.rows import Rows
 from tightrope.bandit.ledger.tallies import Tallies, observe
 from tightrope.bandit.messages import Round, grown
 from tightrope.bandit.settings import Settings
+from tightrope.basics.arrays import copy as copy
 from tightrope.basics.compiling import inlined, routine
 from tightrope.basics.state import Flag, Ints, Real, Reals, State
 
@@ -212,9 +204,3 @@ def strike(books: Books, number: int) -> None:
     for r in range(len(rows.kind)):
         if rows.allowance[r] != 0:
             rows.allowance[r] -= books.budgets.pace[rows.subject[r]]
-
-
-@inlined
-def copy(source: np.ndarray, target: np.ndarray) -> None:
-    for i in range(len(source)):
-        target[i] = source[i]

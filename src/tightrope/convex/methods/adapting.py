@@ -6,11 +6,12 @@ The comments use the symbols of docs/algorithms/optimistic-coco.md, which gives 
 import math
 from typing import Self
 
+from tightrope.basics.arrays import copy
 from tightrope.basics.compiling import summing
 from tightrope.basics.state import Real, Reals
 from tightrope.convex.domains import flatten, pool
 from tightrope.convex.methods.base import Method, Round
-from tightrope.convex.vectors import copy, dot, recency
+from tightrope.convex.vectors import dot, recency
 
 _FIRST_REACH = 0.025  # of the room that a coordinate has
 _MOST_REACH = 0.4  # of its extent, on the evidence of distance alone

@@ -5,13 +5,14 @@ The comments use the symbols of docs/algorithms/optimistic-coco.md, which gives 
 
 import math
 
+from tightrope.basics.arrays import copy
 from tightrope.basics.compiling import routine, summing
 from tightrope.basics.state import Real, Reals, step
 from tightrope.convex.domains import flatten, pool, project
 from tightrope.convex.methods.adapting import Adapting, follow_trends, measure_reach, predict, size_steps
 from tightrope.convex.methods.base import Round
 from tightrope.convex.rows import is_present, measure, pull, responses
-from tightrope.convex.vectors import copy, recency, weighted_squares
+from tightrope.convex.vectors import recency, weighted_squares
 
 _NOISE_DAMPING = 0.7  # more lowers regret and raises violation where the constraints are random
 

@@ -4,11 +4,12 @@ import math
 
 import numpy as np
 
+from tightrope.basics.arrays import copy
 from tightrope.basics.checks import number, whole
 from tightrope.basics.state import Real, Reals, step
 from tightrope.convex.methods.base import Method, Round, descend, fixed_sides, optional
 from tightrope.convex.rows import pull
-from tightrope.convex.vectors import LARGEST, copy
+from tightrope.convex.vectors import LARGEST
 
 
 class Mahdavi(Method):

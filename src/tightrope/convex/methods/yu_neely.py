@@ -2,12 +2,13 @@
 
 import math
 
+from tightrope.basics.arrays import copy
 from tightrope.basics.checks import whole
 from tightrope.basics.compiling import routine
 from tightrope.basics.state import Real, Reals, step
 from tightrope.convex.methods.base import Method, Round, descend, fixed_sides, optional, spectral_norm
 from tightrope.convex.rows import pull
-from tightrope.convex.vectors import Floats, copy
+from tightrope.convex.vectors import Floats
 
 
 class YuNeely(Method):

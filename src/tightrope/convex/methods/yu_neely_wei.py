@@ -2,11 +2,11 @@
 
 import math
 
+from tightrope.basics.arrays import copy
 from tightrope.basics.checks import number, whole
 from tightrope.basics.state import Real, Reals, step
 from tightrope.convex.methods.base import Method, Round, descend
 from tightrope.convex.rows import measure, pull
-from tightrope.convex.vectors import copy
 
 
 class YuNeelyWei(Method):
