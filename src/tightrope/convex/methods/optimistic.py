@@ -7,7 +7,8 @@ import numpy as np
 from tightrope.basics.arrays import copy
 from tightrope.basics.checks import number
 from tightrope.basics.state import Real, Reals, step
-from tightrope.convex.methods.base import Method, Round, descend, fixed_sides, optional, spectral_norm
+from tightrope.convex.methods.base import Method, Round, descend
+from tightrope.convex.methods.constants import fixed_sides, optional, spectral_norm
 from tightrope.convex.rows import pull
 from tightrope.convex.vectors import LARGEST, dot
 
