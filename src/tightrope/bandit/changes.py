@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tightrope.bandit.constraints import Budget
+from tightrope.bandit.constraints import Budget, Constraint
 from tightrope.bandit.ledger.rows import row_sum
 from tightrope.bandit.parts import Parts
 from tightrope.bandit.settings import check_action
@@ -21,7 +21,7 @@ def add_action(parts: Parts, action: Hashable, max_cost: Any) -> None:
         replace(limit, max_cost={**limit.max_cost, action: cost})
         if isinstance(limit, Budget)
         and isinstance(limit.max_cost, dict)
-        and (cost := max_cost.get(limit.name) if isinstance(max_cost, dict) else max_cost) is not None
+        and (cost := max_cost.get(limit.name) if isinstance(max_cost, Mapping) else max_cost) is not None
         else limit
         for limit in parts.settings.constraints
     ]
@@ -57,6 +57,11 @@ def remove_action(parts: Parts, action: Hashable) -> None:
     parts.arrange()
 
 
+def bounds_of(limit: Constraint) -> list[str]:
+    """The names of the bounds that a constraint has, which are those that can be changed."""
+    return [name for name in ("total", "at_most", "at_least", "tolerance") if getattr(limit, name, None) is not None]
+
+
 def set_limit(parts: Parts, name: str, limits: dict[str, Any]) -> None:
     constraints = list(parts.settings.constraints)
     names = [limit.name for limit in constraints]
@@ -64,8 +69,7 @@ def set_limit(parts: Parts, name: str, limits: dict[str, Any]) -> None:
         raise unknown("constraint", name, names)
     c, books = names.index(name), parts.engine.books
     limit = constraints[c]
-    fields = [f for f in ("total", "at_most", "at_least", "tolerance") if getattr(limit, f, None) is not None]
-    fields += ["max_cost"] * isinstance(limit, Budget)
+    fields = bounds_of(limit) + ["max_cost"] * isinstance(limit, Budget)
     if not limits:
         raise ValueError(f"set_limit needs a new {' or '.join(fields)} for {name!r}")
     for field, value in limits.items():

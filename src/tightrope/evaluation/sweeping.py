@@ -1,13 +1,13 @@
 """What a limit buys: backtests over a range of its values."""
 
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from tightrope.bandit.bandit import Bandit
+from tightrope.bandit.changes import bounds_of
 from tightrope.basics.checks import number, unknown
 from tightrope.evaluation.backtesting import Backtest, backtest_bandits, problem_of
 from tightrope.evaluation.drawing import Chart, Line
@@ -17,7 +17,6 @@ from tightrope.evaluation.problem import Problem
 from tightrope.evaluation.scores import Score
 from tightrope.files.rounds import read_rounds
 
-_BOUNDS = ("total", "at_most", "at_least", "tolerance")
 _VALUES = 8
 _WIDE = 20  # a range whose ends differ by this factor is stepped and drawn on a logarithmic scale
 
@@ -137,7 +136,7 @@ def sweep(
     if limit not in names:
         raise unknown("constraint", limit, names)
     place = names.index(limit)
-    bounds = [name for name in _BOUNDS if getattr(bandit.constraints[place], name, None) is not None]
+    bounds = bounds_of(bandit.constraints[place])
     if bound is None and len(bounds) > 1:
         raise ValueError(f"{limit!r} has two bounds, so say which to sweep: bound='at_most' or bound='at_least'")
     bound = bound or bounds[0]
@@ -149,10 +148,13 @@ def sweep(
     rounds, bandits = read_rounds(table, bandit, time), {}
     tried = _span(problem_of(bandit, rounds), place) if values is None else [number("a value", v) for v in values]
     for value in sorted(tried):
-        with suppress(*[ValueError] * (values is None)):  # a value picked here may contradict another limit
-            changed = bandit.copy(ledger=False)
+        changed = bandit.copy(ledger=False)
+        try:
             changed.set_limit(limit, **{bound: value})
             bandits[value] = changed
+        except ValueError:
+            if values is not None:  # a value picked here is left out if it contradicts another limit
+                raise
     if not bandits:
         raise ValueError(f"give at least one value of {limit!r} to try")
     results = backtest_bandits(list(bandits.values()), rounds, **options)
