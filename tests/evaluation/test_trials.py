@@ -1,5 +1,4 @@
 import os
-import time
 
 import numpy as np
 import pytest
@@ -15,18 +14,19 @@ def test_interval_is_students():
     assert trials.interval([3.0]) == (3, 3, 3)
 
 
-def test_short_work_starts_no_process():
+def test_short_work_starts_no_process(monkeypatch):
+    monkeypatch.setattr(trials, "_WORTH_WORKERS", float("inf"))
     ticks = []
     assert trials.run(os.getpid, [()] * 3, progress=ticks.append) == [os.getpid()] * 3
     assert ticks == [1, 1, 1]
 
 
 def test_long_work_moves_to_other_processes_and_keeps_its_order(monkeypatch):
-    monkeypatch.setattr(trials, "_WORTH_WORKERS", 0.0)
+    monkeypatch.setattr(trials, "_WORTH_WORKERS", -1.0)
     monkeypatch.setattr("joblib.cpu_count", lambda: 2)
-    results = trials.run(lambda n: (n, os.getpid(), time.sleep(0.001)), [(n,) for n in range(5)])
+    results = trials.run(lambda n: (n, os.getpid()), [(n,) for n in range(5)])
     assert [n for n, *_ in results] == [0, 1, 2, 3, 4]
-    assert [pid == os.getpid() for _, pid, _ in results] == [True, False, False, False, False]
+    assert [pid == os.getpid() for _, pid in results] == [True, False, False, False, False]
 
 
 @pytest.mark.parametrize(

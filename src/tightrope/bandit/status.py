@@ -118,9 +118,8 @@ def _mean(parts: Parts, limit: Average | Share, unit: float) -> tuple[dict[str, 
             (_observed_mean(parts, limit.per) if limit.per else 1) or math.nan
         )
         slack = 1e-9 * abs(level)
-        if (
-            limit.at_least is not None and limit.at_most is not None
-        ):  # no mean can keep to a band narrower than its noise
+        # No mean can keep to a band narrower than its noise.
+        if limit.at_least is not None and limit.at_most is not None:
             per = abs(_observed_mean(parts, limit.per)) if limit.per else 1
             noise = unit / math.sqrt(max(tallies.decisions[0], 1)) / (per or math.nan)
             slack = max(slack, noise - (limit.at_most - limit.at_least) / 2)

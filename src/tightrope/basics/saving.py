@@ -1,4 +1,7 @@
-"""The saved file: a zip of one JSON document and the arrays that it names. docs/saved-files.md gives the format."""
+"""The saved file: a zip of one JSON document and the arrays that it names.
+
+docs/reference/saved-files.md gives the format.
+"""
 
 import json
 import math

@@ -1,4 +1,4 @@
-"""Reads SciPy's constraints, and writes them into an optimizer's rows."""
+"""Checks SciPy's constraints, and reads each as its tangent at a point."""
 
 from typing import Any, NamedTuple
 

@@ -60,11 +60,6 @@ def figure(charts: Sequence[Chart]) -> "Figure":
     return result
 
 
-def svg(charts: Sequence[Chart]) -> str:
-    """The charts as one `<svg>` element."""
-    return _svg(figure(charts))
-
-
 def svgs(charts: Sequence[Chart]) -> list[str]:
     """An `<svg>` element for each chart, so that a page can lay them out."""
     colours = _colours(charts)

@@ -98,6 +98,7 @@ class Budgets(State):
             self.rate[b], self.later[b] = calendar.forecast(self.next_time)
             expected = self.rate[b] * (self.next_time - self.now)
             self.pace[b] = self.total[b] / max(self.made - self.first[b] + expected + self.later[b], 1)
+        expected = self.rate.max() * (self.next_time - self.now)
         self.next_arrivals = self.arrivals + max(min(self.arrivals, 2 * expected), 8)
 
 
