@@ -3,7 +3,6 @@
 import copy
 import math
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
@@ -34,6 +33,8 @@ class Estimates(State):
     signed: Flags  # (outcomes,): whether a negative value has been seen; until then no bound goes below zero
     score: Reals
 
+    _linked = ("first", "addresses")
+
     def __init__(self, settings: Settings, rows: Rows, budgets: Budgets, models: list[Model] | None) -> None:
         self.rows, self.budgets = rows, budgets
         self.modelled = len(settings.modelled)
@@ -44,13 +45,6 @@ class Estimates(State):
 
     def _link(self) -> None:
         self.first, self.addresses = self.models[0], np.array([model._address for model in self.models])
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in super().__getstate__().items() if name not in ("first", "addresses")}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state | {"addresses": []})
-        self._link()
 
 
 def _models(settings: Settings) -> list[Model]:

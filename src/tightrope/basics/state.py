@@ -60,6 +60,7 @@ class State(Saved):
     _empty: ClassVar[dict[str, np.ndarray]] = {}  # the arrays that a table of zeros describes
     _steps: ClassVar[dict[str, int]] = {}
     _size: ClassVar[int] = 1
+    _linked: ClassVar[tuple[str, ...]] = ()  # fields that are not saved, as `_link` sets them from the others
     _numba_type_: ClassVar[StateType]
     _table: NDArray[np.int64]
     _address: int
@@ -113,15 +114,19 @@ class State(Saved):
 
     def __getstate__(self) -> dict[str, Any]:
         numbers = {name: getattr(self, name) for name, (_, field) in self._fields.items() if not field.state}
-        return {k: v for k, v in (vars(self) | numbers).items() if k not in _LIVE}
+        return {k: v for k, v in (vars(self) | numbers).items() if k not in _LIVE + self._linked}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        for name in self._empty.keys() - state.keys():  # compiled code would read an array that is not there
+        for name in self._empty.keys() - {*state, *self._linked}:  # compiled code would read past an empty array
             raise ValueError(f"a {type(self).__name__} lacks its {name}")
         for name, value in state.items():
-            if name in _LIVE or name in self._steps or hasattr(State, name):  # a file never names an address
+            if name in (*_LIVE, *self._linked, *self._steps) or hasattr(State, name):  # a file never names an address
                 raise ValueError(f"{name} cannot be loaded")
             setattr(self, name, value)
+        self._link()
+
+    def _link(self) -> None:
+        """Give compiled code the addresses of a list of states, for `state_at`."""
 
 
 def step(method: F) -> F:

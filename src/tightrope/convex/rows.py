@@ -51,9 +51,11 @@ class Rows(State):
     varies: Flags  # the row is not a fixed linear one
     any_varies: Flag
 
+    _linked = ("addresses", "template")
+
     def __init__(self) -> None:
         self.matrices: list[Matrix] = []
-        self.template = Matrix()
+        self._link()
 
     def extend(self, heights: list[int], varies: list[bool]) -> None:
         """Add absent rows for further constraints."""
@@ -86,15 +88,7 @@ class Rows(State):
         return vstack([csr_array((0, width)), *(matrix.sparse(width) for matrix in self.matrices)], format="csr")
 
     def _link(self) -> None:
-        self.addresses = np.array([matrix._address for matrix in self.matrices])
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in super().__getstate__().items() if name not in ("addresses", "template")}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state | {"addresses": []})
-        self.template = Matrix()
-        self._link()
+        self.template, self.addresses = Matrix(), np.array([matrix._address for matrix in self.matrices])
 
 
 @inlined
