@@ -151,6 +151,12 @@ def _bound(estimates: Estimates, round: Round, start: int, stop: int) -> None:
             for a in range(start, stop):
                 if round.allowed[a]:
                     mean[budgets.outcome[b], a] = budgets.max_cost[b, arm_of(budgets, a)]
+    if estimates.tapers and len(budgets.total) and budgets.open[0] > 0 and budgets.heard.shape[1] > 1:
+        heard, waiting = budgets.heard[0], budgets.estimated[0]
+        for a in range(start, stop):  # trials under way will narrow the widths, so they need not be repeated
+            if 10 * waiting[a] > heard[a] > 0:
+                for outcome in range(len(mean)):
+                    width[outcome, a] *= math.sqrt(heard[a] / (heard[a] + waiting[a]))
     for outcome in range(len(mean)):
         lowest = -math.inf if estimates.signed[outcome] else 0.0
         known, means, widths = round.known[outcome, start:stop], mean[outcome, start:stop], width[outcome, start:stop]

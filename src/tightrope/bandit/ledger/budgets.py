@@ -157,8 +157,9 @@ def upper_cost(budgets: Budgets, b: int, arm: int, predicted: float) -> float:
         return max(guess(budgets, b, arm), 1e-300)  # unknown is never free
     if budgets.variance[b, arm] == 0:
         return float(peak + abs(peak) / heard if heard < 3 else peak)
-    # The highest cost so far, and more while there are few to go by.
-    peak += (peak - budgets.mean[b, arm]) * (0.25 + 4 / heard)
+    # The highest cost so far, and more while there are few to go by, or few that came near it.
+    height = peak - budgets.mean[b, arm]
+    peak += height * (0.25 + min(4 + height * height / budgets.variance[b, arm], 4 + 1.5 * heard) / heard)
     return max(peak, 1.5 * predicted) if predicted > budgets.peak[b, arm] else peak
 
 

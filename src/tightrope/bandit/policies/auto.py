@@ -12,8 +12,6 @@ from tightrope.basics.state import Reals, step
 class AutoOptimistic3(Policy):
     """Optimistic estimates, an entropy-regularised choice and an optimistic dual step, with nothing to tune."""
 
-    optimism = 1.2
-    cost_optimism = 0.7
     tapers = True
     screens = True
 

@@ -16,9 +16,7 @@ class Policy(State):
 
     optimism = 1.0  # standard errors added to the reward
     cost_optimism = 1.0  # standard errors taken off each cost
-    tapers: ClassVar[bool] = (
-        False  # optimism shrinks toward the horizon, when there is less time to use what is learned
-    )
+    tapers: ClassVar[bool] = False  # optimism shrinks toward the horizon, and while trials are under way
     screens: ClassVar[bool] = False  # it all but ignores actions whose priced score is far from the best
     hears: ClassVar[bool] = False  # `hear` is called
 
