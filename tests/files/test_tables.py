@@ -195,3 +195,18 @@ def test_a_stray_quotation_mark_swallows_no_rows(save):
 def test_what_is_no_table_is_refused(source, message):
     with pytest.raises((TypeError, ValueError), match=message):
         read_table(source)
+
+
+@pytest.mark.parametrize("error", ["#DIV/0!", "#REF!", "#N/A"])
+def test_a_failed_formula_does_not_take_the_default(save, error):
+    with xlsxwriter.Workbook(out := io.BytesIO()) as book:
+        sheet = book.add_worksheet()
+        for place, row in enumerate(TABLE):
+            sheet.write_row(place, 0, row)
+        sheet.write_formula(2, 2, "=IF(A1<B1,1/0)", None, error)
+    path, lenient = save(out.getvalue()), spec("defaults = {quality = 0}")
+    if error == "#N/A":
+        assert read_rounds(path, lenient).outcomes["quality"][:, 0].tolist() == [0.25, 0, 1]
+    else:
+        with pytest.raises(ValueError, match=f"row 3, column 'quality:small': '{error}' is not a finite number"):
+            read_rounds(path, lenient)

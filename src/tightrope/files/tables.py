@@ -7,6 +7,7 @@ import logging
 import os
 import re
 import warnings
+import zipfile
 import zlib
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -18,6 +19,8 @@ import polars as pl
 from tightrope.files.cells import folded
 from tightrope.files.columns import Table
 from tightrope.files.delimited import SAMPLE_ROWS, Grid, header_position, read_delimited
+
+_ERROR_CELL = re.compile(rb' t="e"(?=[^<>]*>(<f[^<>]*/>|<f[^<>]*>[^<]*</f>)?<v>#(?!N/A))')
 
 
 def read_table(source: Any) -> pl.DataFrame:
@@ -69,18 +72,28 @@ def _from_workbook(content: bytes) -> Grid:
 
     logging.getLogger("fastexcel").setLevel(logging.ERROR)  # it remarks on every empty column
     try:
-        book = fastexcel.read_excel(content)
+        book = fastexcel.read_excel(_errors_as_text(content))
         load = partial(book.load_sheet, header_row=None)
         tops = [load(name, skip_rows=0, n_rows=SAMPLE_ROWS, dtypes="string") for name in book.sheet_names]
         top, *others = [top for top in tops if top.visible == "visible" and min(top.width, top.height) > 1] or tops[:1]
         rows = pl.DataFrame(top).rows()
         row = header_position(rows) + 1
         body = pl.DataFrame(load(top.name, skip_rows=row, schema_sample_rows=None))
-    except fastexcel.FastExcelError as error:
+    except (fastexcel.FastExcelError, zipfile.BadZipFile) as error:
         raise ValueError(f"it cannot be read as a workbook ({str(error).splitlines()[0]})") from None
     if others:
         warnings.warn(f"the workbook has several tables, and only the sheet {top.name!r} is read", stacklevel=2)
     return Grid(rows[row - 1], body, row)
+
+
+def _errors_as_text(content: bytes) -> bytes:
+    """fastexcel reads a failed formula as empty, which a default would hide. As text it is refused, as in CSV."""
+    if not content.startswith(b"PK"):
+        return content
+    with zipfile.ZipFile(io.BytesIO(content)) as book, zipfile.ZipFile(out := io.BytesIO(), "w") as copy:
+        for name in book.namelist():
+            copy.writestr(name, _ERROR_CELL.sub(b' t="str"', book.read(name)))
+    return out.getvalue()
 
 
 def _from_json(content: bytes) -> Grid:
