@@ -5,6 +5,7 @@ from tightrope.files.logs import read_log
 from tightrope.files.rounds import read_rounds
 from tightrope.files.specs import Spec
 from tightrope.files.starting import starting_spec
+from tightrope.files.tables import read_table
 
 
 def test_a_wide_table(save):
@@ -34,3 +35,12 @@ def test_any_name_is_written_as_valid_toml():
 def test_a_table_of_no_known_layout():
     with pytest.raises(ValueError, match="OUTCOME:ACTION"):
         starting_spec({"a": [1], "b": [2]})
+
+
+def test_codes_keep_their_zeros_however_late_they_come(save):
+    codes = ["10115"] * 200 + ["01067"]
+    path = save([["zip", "size", "reward:a"], *([code, 10, 1] for code in codes)])
+    spec = Spec.from_toml(starting_spec(path))
+    assert spec.categorical == ["zip"]
+    assert read_rounds(path, spec).contexts["zip"].to_list() == codes
+    assert read_table(path).row(-1) == ("01067", 10, 1)

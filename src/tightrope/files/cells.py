@@ -59,6 +59,11 @@ def mostly_amounts(cells: pl.Series) -> bool:
     return bool(2 * (sample.str.contains(_AMOUNT) | numbers(sample, ".").is_not_null()).sum() > len(sample))
 
 
+def are_codes(cells: pl.Series) -> bool:
+    """Whether text has digits padded with zeros, as postal codes do, which reading it as numbers would lose."""
+    return cells.dtype == pl.String and cells.str.contains(r"^0\d+$").any()
+
+
 def are_dates(cells: pl.Series) -> bool:
     if cells.dtype != pl.String:
         return cells.dtype in (pl.Date, pl.Datetime)

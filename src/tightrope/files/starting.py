@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from tightrope.files.cells import are_dates, folded
+from tightrope.files.cells import are_codes, are_dates, folded
 from tightrope.files.columns import Table
 from tightrope.files.tables import open_table
 
@@ -21,7 +21,7 @@ _MOST_LABELS = 200
 
 def starting_spec(source: Any, *, action: str = "action", probability: str = "probability") -> str:
     """The text of a spec that runs as it stands. What it had to guess, it says in a comment."""
-    table = open_table(source, verbatim=[action])
+    table = open_table(source, verbatim=None)
     if table.find(action) and (table.find("round") or table.find(probability)):
         actions, means, others = _from_rows(table, action, probability)
     else:
@@ -33,6 +33,7 @@ def starting_spec(source: Any, *, action: str = "action", probability: str = "pr
     rounds = table.column("round").n_unique() if table.find("round") else table.frame.height
     left_out = {name: why for name in others if (why := _unfit(table, name))}
     features = [name for name in others if name not in left_out]
+    codes = [name for name in features if are_codes(table.column(name))]
     lines = [
         f"# A starting spec for {_toml(table.name)}. The objective and the limits are guesses: check them.",
         f"actions = {_toml(actions)}",
@@ -42,7 +43,7 @@ def starting_spec(source: Any, *, action: str = "action", probability: str = "pr
         "# What is known before each decision. Remove any column that is not.",
         f"features = {_toml(features)}",
         *(f"# Left out: {_toml(name)}, which {why}." for name, why in left_out.items()),
-        "# categorical = []  # features whose numbers are labels, such as postal codes",
+        f"{'' if codes else '# '}categorical = {_toml(codes)}  # numbers that are labels, such as postal codes",
         "",
         f"# horizon = {rounds}  # the decisions that a budget must last; a backtest takes the table's length",
     ]

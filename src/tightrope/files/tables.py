@@ -16,7 +16,7 @@ from typing import Any, BinaryIO, cast
 import numpy as np
 import polars as pl
 
-from tightrope.files.cells import folded
+from tightrope.files.cells import are_codes, folded
 from tightrope.files.columns import Table
 from tightrope.files.delimited import SAMPLE_ROWS, Grid, header_position, read_delimited
 
@@ -25,12 +25,12 @@ _ERROR_CELL = re.compile(rb' t="e"(?=[^<>]*>(<f[^<>]*/>|<f[^<>]*>[^<]*</f>)?<v>#
 
 def read_table(source: Any) -> pl.DataFrame:
     """Read a path, a pandas or Polars frame, a mapping of columns or a list of rows, with each column's type."""
-    table = open_table(source)
-    return pl.DataFrame([table.typed(name, strict=False) for name in table.frame.columns])
+    table = open_table(source, verbatim=None)
+    return pl.DataFrame([each if are_codes(each) else table.typed(each.name, strict=False) for each in table.frame])
 
 
-def open_table(source: Any, verbatim: Sequence[str] = ()) -> Table:
-    """`verbatim` names columns whose text must not be taken for numbers, as "1.10" would be for 1.1."""
+def open_table(source: Any, verbatim: Sequence[str] | None = ()) -> Table:
+    """`verbatim` names columns whose text must not be taken for numbers, as "1.10" would be for 1.1. None is all."""
     if not isinstance(source, str | os.PathLike):
         frame = _from_memory(source)
         return _tidy(Grid(frame.columns, frame, 0), "the table", textual=False)
@@ -47,7 +47,7 @@ def open_table(source: Any, verbatim: Sequence[str] = ()) -> Table:
     return _tidy(grid, name, textual)
 
 
-def _from_file(file: BinaryIO, verbatim: Sequence[str]) -> tuple[Grid, bool]:
+def _from_file(file: BinaryIO, verbatim: Sequence[str] | None) -> tuple[Grid, bool]:
     """Also return whether the format may hold numbers as text. The first bytes tell the format, whatever the name."""
     start = file.read(4)
     file.seek(0)
@@ -63,7 +63,7 @@ def _from_file(file: BinaryIO, verbatim: Sequence[str]) -> tuple[Grid, bool]:
         text.seek(0)
         if re.search(r'^[\s\[]*\{\s*"[^"]', first, re.MULTILINE):
             return _from_json(text.read().encode()), True
-        return read_delimited(text, lambda name: folded(name) in map(folded, verbatim)), True
+        return read_delimited(text, lambda name: verbatim is None or folded(name) in map(folded, verbatim)), True
 
 
 def _from_workbook(content: bytes) -> Grid:
