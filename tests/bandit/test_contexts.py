@@ -144,3 +144,20 @@ def test_arguments_can_be_given_by_name():
     bandit.learn_many(decisions=bandit.decide_many(2), outcomes={"reward": [2, 3]})
     bandit.set_limit(name="usd", total=5)
     assert (bandit.status().totals["reward"], bandit.constraints[0].total) == (6, 5)
+
+
+@pytest.mark.parametrize("setting", ["features", "categorical"])
+@pytest.mark.parametrize("slip", ["user_topik", "User Topic", "user_topics", "user_tpic", "user_tpoic", "usertopic"])
+def test_a_misspelt_feature_is_not_ignored(setting, slip):
+    bandit = tr.Bandit(["a"], **{setting: [slip]})
+    for call in (lambda: bandit.decide({"user_topic": 1}), lambda: bandit.decide_many({"user_topic": [1]})):
+        with pytest.raises(ValueError, match=f"{setting} lists '{slip}', but the context has 'user_topic'"):
+            call()
+    assert bandit.status().decisions == 0
+    bandit.decide({"user_topic": 1, slip: None})
+    bandit.decide_many({"user_topic": [1], slip: [None]})
+
+
+@pytest.mark.parametrize(("listed", "other"), [("x1", "x2"), ("price_a", "price_b"), ("min_price", "max_price")])
+def test_a_listed_feature_may_be_absent_beside_its_kin(listed, other):
+    assert tr.Bandit(["a"], features=[listed]).decide({other: 1}).action == "a"

@@ -67,7 +67,7 @@ def _encode_columns(features: Features, columns: dict[Any, Any], count: int) -> 
         if key not in columns and count:
             raise ValueError(f"the contexts have no {key!r}, which a Parity constraint groups by")
         groups[:, parity] = _each_distinct(columns.get(key, ()), lambda value, p=parity: features.group(p, value))
-    blocks = [_encode_column(features, key, column) for key, column in columns.items() if features.sees(key)]
+    blocks = [_encode_column(features, key, columns[key]) for key in columns if features.takes(key, columns)]
     rows = np.full((count, features.columns), np.nan)
     for first, block in blocks:
         rows[:, first : first + block.shape[1]] = block
@@ -86,7 +86,8 @@ def _encode_column(features: Features, key: Hashable, column: Any) -> tuple[int,
         return features.column(key, features.labels), codes[:, None]
     if values.dtype != object:
         return features.column(key, features.numbers), numeric(key, values, 1)[:, None]
-    rows = stacked([features.encode({key: value}) for value in values], features.columns)
+    others = dict.fromkeys(features.categorical)  # the spelling was checked against the whole table
+    rows = stacked([features.encode(others | {key: value}) for value in values], features.columns)
     first, length = features.arrays.get(key) or (features.numbers.get(key, 0), int(key in features.numbers))
     return first, grown(rows[:, first:], len(rows), length)
 
