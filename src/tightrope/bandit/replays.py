@@ -10,6 +10,7 @@ from tightrope.bandit import loops, requests, settling
 from tightrope.bandit.batches import new_batch
 from tightrope.bandit.columns import as_columns, encode_many
 from tightrope.bandit.features import ACTION, ARRAY, numeric
+from tightrope.bandit.leaks import refuse_leaks
 from tightrope.bandit.messages import grown
 from tightrope.bandit.parts import Parts
 from tightrope.bandit.refusals import check
@@ -122,7 +123,10 @@ def warm_start(parts: Parts, log: Any) -> None:
     columns = as_columns(log)
     if columns is None:
         if not isinstance(log, Sequence) or not all(isinstance(row, Mapping) for row in log):
-            raise TypeError("a log must be a data frame, a mapping of columns or a list of rows; read a file first")
+            raise TypeError(
+                "a log must be a data frame, a mapping of columns or a list of rows; "
+                "read a file with tightrope.files.tables.read_table"
+            )
         columns = {key: [row.get(key) for row in log] for key in dict.fromkeys(key for row in log for key in row)}
     if parts.engine.round.shared:
         raise ValueError("warm_start needs a bandit that takes no action_features, as a log does not hold them")
@@ -148,9 +152,17 @@ def warm_start(parts: Parts, log: Any) -> None:
     contexts |= {key: [None] * len(actions) for key in parts.features.by if key not in contexts}
     by_position = parts.features.by_position and ARRAY in contexts
     x, _ = encode_many(parts.features, list(contexts[ARRAY]) if by_position else contexts or len(actions))
+    if parts.features.wanted is None and _are_probabilities(chances := columns.get("probability")):
+        refuse_leaks(parts.features, x, actions, chances)
     parts.accept(False)
     loops.teach_all(parts.engine, np.ascontiguousarray(x), actions, table)
     check(parts, settling.FAILED if parts.engine.lesson.failed else 0)
+
+
+def _are_probabilities(column: Any) -> bool:
+    """A warm start does not need them, so they may be absent or have gaps."""
+    values = np.asarray(column)
+    return values.dtype.kind == "f" and values.ndim == 1 and len(values) > 0 and bool((values > 1e-100).all())
 
 
 def _is_blank(contexts: Any) -> bool:

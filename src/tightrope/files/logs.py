@@ -7,6 +7,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from tightrope.bandit.columns import encode_many
+from tightrope.bandit.features import Features
+from tightrope.bandit.leaks import refuse_leaks
 from tightrope.files.contexts import BanditLike, read_contexts, read_times, take, time_order
 from tightrope.files.tables import open_table
 
@@ -50,6 +53,9 @@ def read_log(
     times = read_times(table, bandit, time)
     results = {table.find(name) for name in (action, probability, "action", "probability", "is_fallback", *outcomes)}
     contexts = read_contexts(table, bandit, (results - {None}).__contains__, ["id", "time", time])
+    if bandit.settings.get("features") is None:  # nobody has said that these columns were known beforehand
+        groups = [constraint.by for constraint in bandit.constraints if hasattr(constraint, "by")]
+        refuse_leaks(*encoded(contexts.drop(groups)), actions, probabilities)
     order = time_order(times)
     return Log(
         take(contexts, order),
@@ -58,3 +64,9 @@ def read_log(
         {name: values[order].copy() for name, values in outcomes.items()},
         None if times is None else times[order].copy(),
     )
+
+
+def encoded(contexts: pl.DataFrame) -> tuple[Features, NDArray[np.float64]]:
+    """The columns of single numbers and labels, as a bandit would see them."""
+    features = Features(None, (), [])
+    return features, encode_many(features, {c.name: c for c in contexts if not c.dtype.is_nested()})[0]

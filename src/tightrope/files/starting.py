@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from tightrope.bandit.leaks import leaks
 from tightrope.files.cells import are_codes, are_dates, folded
 from tightrope.files.columns import Table
+from tightrope.files.logs import encoded
 from tightrope.files.tables import open_table
 
 _GAINS = {"reward", "quality", "click", "clicks", "conversion", "revenue", "profit", "correct", "score", "relevance"}
@@ -32,6 +34,11 @@ def starting_spec(source: Any, *, action: str = "action", probability: str = "pr
     cost = _first(rest, _COSTS) or next(iter(rest), None)
     rounds = table.column("round").n_unique() if table.find("round") else table.frame.height
     left_out = {name: why for name in others if (why := _unfit(table, name))}
+    if table.find(action) and table.find(probability):
+        columns = pl.DataFrame([table.typed(name, strict=False) for name in others if name not in left_out])
+        chances = table.numbers(probability, 1).clip(1e-100)
+        late = leaks(*encoded(columns), table.positions(action, actions), chances)
+        left_out |= dict.fromkeys(map(str, late), "follows the chosen action, so it was measured afterwards")
     features = [name for name in others if name not in left_out]
     codes = [name for name in features if are_codes(table.column(name))]
     lines = [
