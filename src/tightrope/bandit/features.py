@@ -243,7 +243,7 @@ def _slips(key: Hashable, names: tuple[Hashable, ...]) -> list[str]:
         words = [(a, b) for a, b in zip(first, second, strict=False) if a != b]
         if len(first) != len(second) or len(words) != 1 or max(map(len, words[0])) < 5 or words[0][0].isdigit():
             return False
-        a, b = (word[len(commonprefix(words[0])) :] for word in words[0])
+        a, b = (word[len(commonprefix(words[0])) :] for word in words[0])  # noqa: RUF071
         return a[1:] in (b, b[1:]) or a == b[1:] or a[1::-1] + a[2:] == b
 
     return [name for name in names if isinstance(name, str) and isinstance(key, str) and near(name, key)]

@@ -125,7 +125,7 @@ def warm_start(parts: Parts, log: Any) -> None:
         if not isinstance(log, Sequence) or not all(isinstance(row, Mapping) for row in log):
             raise TypeError(
                 "a log must be a data frame, a mapping of columns or a list of rows; "
-                "read a file with tightrope.files.tables.read_table"
+                "read a file first, with tightrope.files.tables.read_table"
             )
         columns = {key: [row.get(key) for row in log] for key in dict.fromkeys(key for row in log for key in row)}
     if parts.engine.round.shared:
