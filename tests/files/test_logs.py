@@ -102,3 +102,9 @@ def test_a_time_without_a_zone_is_in_the_budgets():
 def test_a_time_that_could_be_misread_is_refused(cell):
     with pytest.raises(ValueError, match="row 1, column 'time'"):
         time_of([cell])
+
+
+@pytest.mark.parametrize(("cells", "labels"), [(["1.1", "1.10"], ["1.1", "1.10"]), (["3.0", "4"], ["3", "4"])])
+def test_labels_that_look_like_numbers(save, cells, labels):
+    rows = changed(changed(LOG[:3], 1, "topic", cells[0]), 2, "topic", cells[1])
+    assert read_log(save(rows), spec('categorical = ["topic"]')).contexts["topic"].to_list() == labels

@@ -124,7 +124,10 @@ class Table:
     def labels(self, name: str) -> pl.Series:
         """A column whose text stays text, so that "007" is not 7."""
         column = self.column(name)
-        return column if column.dtype == pl.String else self.typed(name)
+        if column.dtype != pl.String:
+            return self.typed(name)
+        whole = self._textual and column.str.contains(r"^-?\d+(\.0)?$").all()  # pandas writes 3.0 where there are gaps
+        return column.str.strip_suffix(".0") if whole else column
 
     def warn_of_slips(self, column: pl.Series) -> None:
         """Mention an empty feature, or a retyped label: a live bandit compares labels exactly, and so does this."""

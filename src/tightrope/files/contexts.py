@@ -25,6 +25,15 @@ class BanditLike(Protocol):
     def settings(self) -> dict[str, Any]: ...
 
 
+def groups_of(bandit: BanditLike) -> list[Any]:
+    return [constraint.by for constraint in bandit.constraints if hasattr(constraint, "by")]
+
+
+def labels_of(bandit: BanditLike) -> list[Any]:
+    """The columns that hold labels, even where these look like numbers."""
+    return [*(bandit.settings.get("categorical") or ()), *groups_of(bandit)]
+
+
 def read_contexts(
     table: Table, bandit: BanditLike, is_result: Callable[[str], bool], spare: Sequence[Any]
 ) -> pl.DataFrame:
@@ -33,8 +42,7 @@ def read_contexts(
     A column that `is_result` is known only after deciding, and can never be among them. A `spare` column, like a
     column of dates, is a feature only if the bandit lists it.
     """
-    groups = [constraint.by for constraint in bandit.constraints if hasattr(constraint, "by")]
-    labels = [*(bandit.settings.get("categorical") or ()), *groups]
+    groups, labels = groups_of(bandit), labels_of(bandit)
     features = bandit.settings.get("features")
     if not all(isinstance(name, str) for name in (*labels, *(features or ()))):
         raise ValueError("to read a table or a log, features and categorical must hold names of columns, not positions")

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from tightrope.bandit.columns import encode_many
 from tightrope.bandit.features import Features
 from tightrope.bandit.leaks import refuse_leaks
-from tightrope.files.contexts import BanditLike, read_contexts, read_times, take, time_order
+from tightrope.files.contexts import BanditLike, groups_of, labels_of, read_contexts, read_times, take, time_order
 from tightrope.files.tables import open_table
 
 
@@ -41,7 +41,7 @@ def read_log(
         return source
     if bandit.actions is None:
         raise ValueError("a log can be read only for a bandit that lists its actions")
-    table = open_table(source, verbatim=[action])
+    table = open_table(source, verbatim=[action, *labels_of(bandit)])
     for role, name in ("action", action), ("probability", probability):
         if not table.find(name):
             raise table.lacks(name, f". If the {role} is in another column, name it with --{role} ({role}= in Python)")
@@ -54,8 +54,7 @@ def read_log(
     results = {table.find(name) for name in (action, probability, "action", "probability", "is_fallback", *outcomes)}
     contexts = read_contexts(table, bandit, (results - {None}).__contains__, ["id", "time", time])
     if bandit.settings.get("features") is None:  # nobody has said that these columns were known beforehand
-        groups = [constraint.by for constraint in bandit.constraints if hasattr(constraint, "by")]
-        refuse_leaks(*encoded(contexts.drop(groups)), actions, probabilities)
+        refuse_leaks(*encoded(contexts.drop(groups_of(bandit))), actions, probabilities)
     order = time_order(times)
     return Log(
         take(contexts, order),

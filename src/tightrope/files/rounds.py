@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from tightrope.files.cells import folded
 from tightrope.files.columns import Table
-from tightrope.files.contexts import BanditLike, read_contexts, read_times, take, time_order
+from tightrope.files.contexts import BanditLike, labels_of, read_contexts, read_times, take, time_order
 from tightrope.files.tables import open_table
 
 _MOST_LABELS = 100  # of an action feature: each label takes a number for every round and action
@@ -40,7 +40,7 @@ def read_rounds(source: Any, bandit: BanditLike, time: str | None = None) -> Rou
     """Read a table in the wide or the long layout. `Rounds` are returned as they are."""
     if isinstance(source, Rounds):
         return source
-    table = open_table(source, verbatim=["action"])
+    table = open_table(source, verbatim=["action", *labels_of(bandit)])
     objective = folded(bandit.outcomes[0]) + ":"
     if bandit.actions is not None and any(folded(title).startswith(objective) for title in table.frame.columns):
         return _wide(table, bandit, tuple(bandit.actions), time)
