@@ -161,3 +161,8 @@ def test_a_misspelt_feature_is_not_ignored(setting, slip):
 @pytest.mark.parametrize(("listed", "other"), [("x1", "x2"), ("price_a", "price_b"), ("min_price", "max_price")])
 def test_a_listed_feature_may_be_absent_beside_its_kin(listed, other):
     assert tr.Bandit(["a"], features=[listed]).decide({other: 1}).action == "a"
+
+
+def test_a_frame_with_a_repeated_column_is_refused_by_name():
+    with pytest.raises(ValueError, match="more than one column named 'size'"):
+        tr.Bandit(["a"]).decide_many(pd.DataFrame([[1, 2]], columns=["size", "size"]))

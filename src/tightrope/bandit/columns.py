@@ -2,6 +2,7 @@
 
 from array import array
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from itertools import chain
 from numbers import Integral
 from reprlib import repr as brief
 from typing import Any
@@ -17,7 +18,9 @@ def as_columns(table: Any) -> dict[Any, Any] | None:
     """A data frame or a mapping of columns as a dict, or None for anything else."""
     if not isinstance(table, Mapping) and not hasattr(table, "columns"):
         return None
-    columns = {name: table[name] for name in (table if isinstance(table, Mapping) else table.columns)}
+    names = list(table if isinstance(table, Mapping) else table.columns)
+    if len(columns := {name: table[name] for name in names}) < len(names):
+        raise ValueError(f"there is more than one column named {max(names, key=names.count)!r}")
     for name, column in columns.items():
         if isinstance(column, str) or not hasattr(column, "__len__"):
             raise TypeError(f"{name!r} must be a column with a value for each row, not {brief(column)}")
@@ -49,6 +52,8 @@ def encode_many(features: Features, contexts: Any) -> tuple[np.ndarray, np.ndarr
     if isinstance(contexts, str) or not isinstance(contexts, Sequence | np.ndarray):
         raise TypeError(f"contexts must be an array, a list, a data frame or a count, not {brief(contexts)}")
     mappings = [features.mapping(context) for context in contexts]
+    if features.wanted or features.categorical:
+        features.check_spelling(dict.fromkeys(chain.from_iterable(mappings)))
     groups = np.array([features.encode_groups(context) for context in mappings], int)
     rows = stacked([features.encode(context) for context in mappings], features.columns)
     return rows, groups.reshape(len(rows), len(features.by))
@@ -67,7 +72,8 @@ def _encode_columns(features: Features, columns: dict[Any, Any], count: int) -> 
         if key not in columns and count:
             raise ValueError(f"the contexts have no {key!r}, which a Parity constraint groups by")
         groups[:, parity] = _each_distinct(columns.get(key, ()), lambda value, p=parity: features.group(p, value))
-    blocks = [_encode_column(features, key, columns[key]) for key in columns if features.takes(key, columns)]
+    features.check_spelling(columns)
+    blocks = [_encode_column(features, key, column) for key, column in columns.items() if features.sees(key)]
     rows = np.full((count, features.columns), np.nan)
     for first, block in blocks:
         rows[:, first : first + block.shape[1]] = block
@@ -86,8 +92,7 @@ def _encode_column(features: Features, key: Hashable, column: Any) -> tuple[int,
         return features.column(key, features.labels), codes[:, None]
     if values.dtype != object:
         return features.column(key, features.numbers), numeric(key, values, 1)[:, None]
-    others = dict.fromkeys(features.categorical)  # the spelling was checked against the whole table
-    rows = stacked([features.encode(others | {key: value}) for value in values], features.columns)
+    rows = stacked([features.encode({key: value}) for value in values], features.columns)
     first, length = features.arrays.get(key) or (features.numbers.get(key, 0), int(key in features.numbers))
     return first, grown(rows[:, first:], len(rows), length)
 

@@ -7,11 +7,10 @@ value. Scaling is left to the models.
 import math
 import re
 from array import array
-from collections.abc import Container, Hashable, Mapping
+from collections.abc import Hashable, Mapping
 from decimal import Decimal
 from functools import lru_cache
 from numbers import Real
-from os.path import commonprefix
 from reprlib import repr as brief
 from typing import Any, TypeGuard
 from zlib import crc32
@@ -100,7 +99,7 @@ class Features(Saved):
                 row[numbers[key]] = value
             elif kind is str and key in labels:
                 row[labels[key]] = code(value)
-            elif value is not None and self.takes(key, context) and not is_missing(value):
+            elif value is not None and self.sees(key) and not is_missing(value):
                 first, values = self._encode_any(key, value)
                 row += MISSING * (self.columns - len(row))
                 row[first : first + len(values)] = values
@@ -128,17 +127,20 @@ class Features(Saved):
             return True
         return key not in self.by if self.wanted is None else key in self.wanted
 
-    def takes(self, key: Hashable, keys: Container[Hashable]) -> bool:
-        """Whether the model sees one of a context's keys. It may not be a slip for a listed key that never came."""
+    def check_spelling(self, keys: Mapping[Any, Any]) -> None:
+        """A listed key may be absent, so a slip shows only as a near spelling of one that has never come."""
         for setting, names in ("features", self.wanted), ("categorical", self.categorical):
-            if names and key not in names:
-                for name in _slips(key, tuple(names)):
-                    if name not in keys and name not in self.seen() and (ACTION, name) not in self.seen():
+            if not names or names.keys() <= keys.keys():
+                continue
+            for name in names:
+                if name in keys or name in self.numbers or name in self.labels or name in self.arrays:
+                    continue
+                for key in keys:
+                    if key not in names and _is_slip(name, key) and (ACTION, name) not in self.labels:
                         raise ValueError(
                             f"{setting} lists {name!r}, but the context has {key!r}: "
                             f"correct one or, if they are two keys, give {name!r} as None"
                         )
-        return self.sees(key)
 
     def is_label(self, key: Hashable) -> bool:
         return key in self.labels or (key[-1] if isinstance(key, tuple) else key) in self.categorical
@@ -233,20 +235,18 @@ def code(label: str) -> float:
 
 
 @lru_cache(maxsize=MOST_COLUMNS)
-def _slips(key: Hashable, names: tuple[Hashable, ...]) -> list[str]:
-    """The names that differ from the key only in case, punctuation, one letter of a word, or two letters swapped."""
-
-    def near(*pair: str) -> bool:
-        first, second = (re.findall(r"[^\W\d_]+|\d+", text.casefold()) for text in pair)
-        if "".join(first) == "".join(second):
-            return True
-        words = [(a, b) for a, b in zip(first, second, strict=False) if a != b]
-        if len(first) != len(second) or len(words) != 1 or max(map(len, words[0])) < 5 or words[0][0].isdigit():
-            return False
-        a, b = (word[len(commonprefix(words[0])) :] for word in words[0])  # noqa: RUF071
-        return a[1:] in (b, b[1:]) or a == b[1:] or a[1::-1] + a[2:] == b
-
-    return [name for name in names if isinstance(name, str) and isinstance(key, str) and near(name, key)]
+def _is_slip(name: Hashable, key: Hashable) -> bool:
+    """Whether they differ only in case, punctuation, one letter of a long word, or two letters swapped."""
+    first, second = (re.findall(r"[^\W\d_]+|\d+", str(each).casefold()) for each in (name, key))
+    if "".join(first) == "".join(second):
+        return True
+    words = [(a, b) for a, b in zip(first, second, strict=False) if a != b]
+    if len(first) != len(second) or len(words) != 1 or max(map(len, words[0])) < 5 or words[0][0].isdigit():
+        return False
+    a, b = words[0]
+    while a[:1] == b[:1]:
+        a, b = a[1:], b[1:]
+    return a[1:] in (b, b[1:]) or a == b[1:] or a[1::-1] + a[2:] == b
 
 
 def _is_array(value: object) -> bool:
