@@ -139,11 +139,10 @@ def test_units_do_not_matter(limit, known):
 
 
 def test_arguments_can_be_given_by_name():
-    bandit = tr.Bandit(["a"], constraints=[tr.Budget("usd", 9)], horizon=9)
+    bandit = tr.Bandit(["a"])
     bandit.learn(decision=bandit.decide(), outcomes={"reward": 1})
     bandit.learn_many(decisions=bandit.decide_many(2), outcomes={"reward": [2, 3]})
-    bandit.set_limit(name="usd", total=5)
-    assert (bandit.status().totals["reward"], bandit.constraints[0].total) == (6, 5)
+    assert bandit.status().totals["reward"] == 6
 
 
 @pytest.mark.parametrize("setting", ["features", "categorical"])

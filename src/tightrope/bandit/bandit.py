@@ -122,7 +122,9 @@ class Bandit(saving.Saved):
                 decision.explanation = status.explanation(parts, 0 if action_features is None else offered)
             return decision
 
-    def learn(self, decision: Decision | int | str, outcomes: Mapping[str, float] | None = None, **more: float) -> None:
+    def learn(
+        self, /, decision: Decision | int | str, outcomes: Mapping[str, float] | None = None, **more: float
+    ) -> None:
         """Report some or all of a decision's outcomes, in any order and at any time until it expires."""
         if outcomes is not None or not more:
             more = requests.merged(outcomes, more)
@@ -158,7 +160,7 @@ class Bandit(saving.Saved):
         with self._changing() as parts:
             return batches.decide_many(parts, contexts, among, action_features, known, ids, self._now())
 
-    def learn_many(self, decisions: Decisions | Sequence[Any], outcomes: Any = None, **more: Any) -> None:
+    def learn_many(self, /, decisions: Decisions | Sequence[Any], outcomes: Any = None, **more: Any) -> None:
         """Report a column of values for each outcome. If one is refused, none is taken."""
         with self._changing() as parts:
             batches.learn_many(parts, decisions, outcomes, more)
@@ -178,7 +180,7 @@ class Bandit(saving.Saved):
         with self._changing() as parts:
             changes.remove_action(parts, name)
 
-    def set_limit(self, name: str, **limits: Any) -> None:
+    def set_limit(self, name: str, /, **limits: Any) -> None:
         """Change a constraint's `total`, `max_cost`, `at_most`, `at_least` or `tolerance`."""
         with self._changing() as parts:
             changes.set_limit(parts, name, limits)

@@ -103,10 +103,10 @@ class Client:
         body = {"among": among, "action_features": rows, "known": known, "ids": ids}
         return _make(Decisions, self._post("decide_many", contexts=_rows(contexts), **body))
 
-    def learn(self, decision: Decision | Label, outcomes: Mapping[str, float] | None = None, **more: float) -> None:
+    def learn(self, /, decision: Decision | Label, outcomes: Mapping[str, float] | None = None, **more: float) -> None:
         self._post("learn", id=_id(decision), outcomes=_merged(outcomes, more))
 
-    def learn_many(self, decisions: Iterable[Decision | Label], outcomes: Any = None, **more: Any) -> None:
+    def learn_many(self, /, decisions: Iterable[Decision | Label], outcomes: Any = None, **more: Any) -> None:
         self._post("learn_many", ids=[_id(decision) for decision in decisions], outcomes=_merged(outcomes, more))
 
     def cancel(self, decision: Decision | Label) -> None:
@@ -118,7 +118,7 @@ class Client:
     def remove_action(self, name: Label) -> None:
         self._post("remove_action", name=name)
 
-    def set_limit(self, name: str, **limits: Any) -> None:
+    def set_limit(self, name: str, /, **limits: Any) -> None:
         self._post("set_limit", name=name, limits=limits)
 
     def warm_start(self, log: Any) -> None:
