@@ -153,7 +153,9 @@ def test_arrays_saved_as_text_are_arrays(save):
 
 
 def test_a_duration_is_its_seconds_and_any_other_object_its_text():
-    frame = read_table(pd.DataFrame({"wait": [timedelta(minutes=1.5)], "user": [UUID(int=0)]}))
+    frame = read_table(
+        pd.DataFrame({"wait": pd.Series([timedelta(minutes=1.5)], dtype="m8[ns]"), "user": [UUID(int=0)]})
+    )
     assert frame.rows() == [(90.0, "00000000-0000-0000-0000-000000000000")]
 
 

@@ -14,7 +14,7 @@ from typing import Any, Self
 import numpy as np
 
 from tightrope.bandit import batches, changes, engine, replays, requests, settling, status
-from tightrope.bandit.constraints import LARGEST, Constraint
+from tightrope.bandit.constraints import Constraint
 from tightrope.bandit.decisions import Decision, Decisions, checked_id
 from tightrope.bandit.ledger.calendar import read_clock
 from tightrope.bandit.models.base import Model
@@ -23,6 +23,7 @@ from tightrope.bandit.policies.base import Policy
 from tightrope.bandit.refusals import check
 from tightrope.bandit.settings import Settings
 from tightrope.basics import saving
+from tightrope.basics.arrays import LARGEST
 from tightrope.basics.checks import whole
 from tightrope.basics.compiling import direct
 from tightrope.basics.errors import BudgetExhausted

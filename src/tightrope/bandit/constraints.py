@@ -6,11 +6,11 @@ from datetime import date, datetime
 from typing import Any
 from zoneinfo import ZoneInfo
 
+from tightrope.basics.arrays import LARGEST
 from tightrope.basics.checks import number, unknown
 from tightrope.basics.saving import Saved
 
 PERIODS = ("hour", "day", "week", "month")
-LARGEST = 1e30  # the models work in single precision
 
 
 class Constraint(Saved):

@@ -5,7 +5,6 @@ import math
 import numpy as np
 
 from tightrope.bandit import estimates as estimating
-from tightrope.bandit.constraints import LARGEST
 from tightrope.bandit.ledger import guards
 from tightrope.bandit.ledger.books import charge, is_overdue
 from tightrope.bandit.ledger.budgets import open_round
@@ -13,7 +12,7 @@ from tightrope.bandit.ledger.records import FALLBACK, STANDING, is_full, positio
 from tightrope.bandit.ledger.rows import close_rows, open_rows
 from tightrope.bandit.messages import Round
 from tightrope.bandit.settling import BAD_PROBABILITIES, EXHAUSTED, FAILED, TOO_LARGE, Settler
-from tightrope.basics.arrays import copy
+from tightrope.basics.arrays import LARGEST, copy
 from tightrope.basics.compiling import inlined, kernel
 from tightrope.basics.state import Flag, Flags, Int, Ints, Real, step
 

@@ -17,7 +17,7 @@ from zlib import crc32
 
 import numpy as np
 
-from tightrope.bandit.constraints import LARGEST
+from tightrope.basics.arrays import LARGEST
 from tightrope.basics.saving import Saved
 
 MOST_COLUMNS = 4096

@@ -3,6 +3,8 @@
 import warnings
 from reprlib import repr as brief
 
+import numpy as np
+
 from tightrope.bandit import settling as codes
 from tightrope.bandit.constraints import Budget
 from tightrope.bandit.features import ARRAY, too_large
@@ -27,7 +29,13 @@ def check(parts: Parts, result: int, decision: object = None) -> None:
                 else f"{used:g} of {limit.total:g} {limit.name!r} is spent or reserved"
                 for limit, used, until in zip(settings.all(Budget), taken, budgets.until, strict=True)
             )
-            raise BudgetExhausted(f"no available action is affordable: {'; '.join(states)}")
+            untried = ((budgets.heard == 0) & np.isnan(budgets.max_cost))[taken < budgets.total].any(0)
+            untried = untried & engine.round.offered & np.isnan(engine.round.known[budgets.outcome]).any(0)
+            hint = (
+                f". The cost of {brief(parts.names[untried].tolist())} has never been reported, so it is taken to be "
+                "the highest seen; if it is lower, say so with max_cost or known"
+            )
+            raise BudgetExhausted(f"no available action is affordable: {'; '.join(states)}{hint * bool(untried.any())}")
         case codes.BAD_PROBABILITIES:
             raise ValueError(f"{type(engine.policy).__name__} gave a probability that is negative, infinite or NaN")
         case codes.TOO_LARGE:

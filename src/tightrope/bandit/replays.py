@@ -11,6 +11,7 @@ from tightrope.bandit.batches import new_batch
 from tightrope.bandit.columns import as_columns, encode_many
 from tightrope.bandit.features import ACTION, ARRAY, numeric
 from tightrope.bandit.leaks import refuse_leaks
+from tightrope.bandit.ledger.calendar import LATEST
 from tightrope.bandit.messages import grown
 from tightrope.bandit.parts import Parts
 from tightrope.bandit.refusals import check
@@ -189,7 +190,7 @@ def _times(parts: Parts, times: Any, count: int) -> Any:
         if parts.needs_clock:
             raise ValueError("a budget or expire_after runs on the clock, so each row needs a time")
         return 0.0
-    if np.shape(times) != (count,) or not (abs(np.asarray(times, float)) < 1e11).all():
+    if np.shape(times) != (count,) or not (abs(np.asarray(times, float)) < LATEST).all():
         raise ValueError("times must hold a time in epoch seconds for each row")
     return times
 

@@ -11,7 +11,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from tightrope.bandit.constraints import LARGEST, Average, Budget, Constraint, Parity, Share
+from tightrope.bandit.constraints import Average, Budget, Constraint, Parity, Share
+from tightrope.basics.arrays import LARGEST
 from tightrope.basics.checks import number, unknown, whole
 from tightrope.basics.saving import Saved
 

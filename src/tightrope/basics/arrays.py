@@ -1,8 +1,10 @@
-"""What compiled code cannot do with NumPy, since it allocates nothing."""
+"""Arrays in compiled code: the size of number that they may hold, and copying with no allocation."""
 
 import numpy as np
 
 from tightrope.basics.compiling import inlined
+
+LARGEST = 1e30  # for a bandit's numbers, as its models work in single precision
 
 
 @inlined

@@ -23,7 +23,7 @@ _ACTIONS_SHOWN = 8
 _MOST_COPIED = 10**7  # with a delay each running trial copies the table, so those of a larger one take turns
 
 
-def backtest(learner: Any, table: Any, **options: Any) -> Any:
+def backtest(bandit: Any, table: Any, **options: Any) -> Any:
     """Run a copy of a `Bandit` over a table, or of an `Optimizer` over a sequence of losses.
 
     For a bandit, `table` is a path, a data frame or a mapping of columns, and the options are:
@@ -37,14 +37,14 @@ def backtest(learner: Any, table: Any, **options: Any) -> Any:
     jobs, cluster: how many cores to use, or a Dask client or scheduler's address. Results depend on neither.
     progress: called with the fraction of the work that is done.
     """
-    if isinstance(learner, Bandit):
-        return backtest_bandits([learner], table, **options)[0]
+    if isinstance(bandit, Bandit):
+        return backtest_bandits([bandit], table, **options)[0]
     from tightrope.convex.optimizer import Optimizer  # not needed, and so not loaded, for a bandit
     from tightrope.evaluation.convex_backtest import backtest_optimizer
 
-    if not isinstance(learner, Optimizer):
-        raise TypeError(f"backtest takes a Bandit or an Optimizer, not a {type(learner).__name__}")
-    return backtest_optimizer(learner, table, **options)
+    if not isinstance(bandit, Optimizer):
+        raise TypeError(f"backtest takes a Bandit or an Optimizer, not a {type(bandit).__name__}")
+    return backtest_optimizer(bandit, table, **options)
 
 
 @dataclass(frozen=True, repr=False)

@@ -139,8 +139,8 @@ def _series(name: str, values: Any) -> pl.Series:
         values = values.to_numpy() if simple else values.astype(object).where(values.notna(), None)
     if isinstance(values, pl.Series) or (isinstance(values, np.ndarray) and values.dtype.kind in "biuf"):
         return pl.Series(name, values)
-    if isinstance(values, np.ndarray) and values.dtype.kind == "M":
-        return pl.Series(name, values.astype("datetime64[us]"))
+    if isinstance(values, np.ndarray) and values.dtype.kind in "Mm":
+        return pl.Series(name, values.astype(f"{values.dtype.kind}8[us]"))
     try:
         cells = [cell.tolist() if isinstance(cell, np.ndarray | np.generic) else cell for cell in values]
         return pl.Series(name, cells, strict=False)

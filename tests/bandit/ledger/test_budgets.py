@@ -173,3 +173,11 @@ def test_threads_racing_for_a_budget_never_overspend_it(hasty_threads, tmp_path)
     assert limit(bandit).spent == pytest.approx(sum(spent))
     assert len(set().union(*ids)) == sum(map(len, ids)) == bandit.status().decisions
     assert limit(tr.load(tmp_path / "saved")).level <= 400
+
+
+def test_a_refusal_names_an_action_whose_cost_is_only_feared():
+    bandit = tr.Bandit(["none", "dear"], constraints=[tr.Budget("usd", 23)], horizon=600)
+    bandit.learn(bandit.decide(among=["dear"]), reward=1, usd=18)
+    with pytest.raises(tr.BudgetExhausted, match=r"\['none'\] has never been reported.*max_cost"):
+        bandit.decide()
+    assert bandit.decide(known={"usd": [0, 18]}).action == "none"

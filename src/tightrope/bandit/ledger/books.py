@@ -17,7 +17,7 @@ from tightrope.bandit.ledger.rows import Rows
 from tightrope.bandit.ledger.tallies import Tallies, observe
 from tightrope.bandit.messages import Round, grown
 from tightrope.bandit.settings import Settings
-from tightrope.basics.arrays import copy as copy
+from tightrope.basics.arrays import copy
 from tightrope.basics.compiling import inlined, routine
 from tightrope.basics.state import Flag, Ints, Real, Reals, State
 

@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from tightrope.bandit.estimates import Estimates, estimate, sharpen_all
-from tightrope.bandit.ledger.books import copy
 from tightrope.bandit.messages import Round, grown
+from tightrope.basics.arrays import copy
 from tightrope.basics.compiling import inlined, routine
 from tightrope.basics.state import Flags2, Ints2, Reals, Reals3, State
 
