@@ -35,7 +35,8 @@ class Engine(Settler):
         books, records = self.books, self.books.records
         _open_request(self)
         self.expiring = is_overdue(books)
-        self.catch_up(self.lesson)
+        if self.expiring or self.lateness.any_default or books.expiry_seconds < math.inf:
+            self.catch_up(self.lesson)
         round.t = books.tallies.decisions[0]
         open_round(books.budgets, round, self.now, records.made)
         if is_full(records):

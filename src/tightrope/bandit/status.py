@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tightrope.bandit.constraints import Average, Budget, Parity, Share
-from tightrope.bandit.ledger.budgets import free, margin, upper_cost
+from tightrope.bandit.ledger.budgets import free, margin, skew, upper_cost
 from tightrope.bandit.ledger.guards import REASONS, UNAVAILABLE
 from tightrope.bandit.ledger.records import KNOWN, PRESUMED
 from tightrope.bandit.ledger.rows import is_capped, row_cost
@@ -99,7 +99,7 @@ def _pays_for_any(parts: Parts, b: int) -> bool:
     if not math.isnan(books.least[b]):
         return bool(books.least[b] <= room)
     arms = np.flatnonzero(parts.engine.active) if parts.slots else [0]
-    return any(upper_cost(books.budgets, b, int(arm), 0.0) <= room for arm in arms)
+    return any(upper_cost(books.budgets, b, int(arm), 0.0, skew(books.budgets, b)) <= room for arm in arms)
 
 
 def _observed_mean(parts: Parts, name: str, cell: int = 0) -> float:

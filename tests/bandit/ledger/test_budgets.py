@@ -181,3 +181,13 @@ def test_a_refusal_names_an_action_whose_cost_is_only_feared():
     with pytest.raises(tr.BudgetExhausted, match=r"\['none'\] has never been reported.*max_cost"):
         bandit.decide()
     assert bandit.decide(known={"usd": [0, 18]}).action == "none"
+
+
+def test_a_seldom_tried_action_is_reserved_the_tail_that_another_has_shown():
+    bandit = tr.Bandit(["often", "seldom"], constraints=[tr.Budget("usd", 50)], horizon=10)
+    often = [1.0] * 299 + [10.0]
+    bandit.warm_start({"action": ["often"] * 300 + ["seldom"] * 3, "usd": [*often, 9, 10, 11]})
+    with pytest.raises(tr.BudgetExhausted):  # ten times its mean of 10 is more than is left
+        bandit.decide(among=["seldom"])
+    bandit.set_limit("usd", total=100)
+    assert bandit.decide(among=["seldom"]).action == "seldom"

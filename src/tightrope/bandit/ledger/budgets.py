@@ -13,6 +13,7 @@ from tightrope.bandit.settings import Settings
 from tightrope.basics.compiling import inlined, routine
 from tightrope.basics.state import Flags, Int, Ints, Ints2, Message, Real, Reals, Reals2, State, python_step
 
+MOST_SKEW = 20.0
 _ROUNDING = 1e-12  # a hundred costs of 0.01 fit in a total of 1
 
 
@@ -148,19 +149,31 @@ def guess(budgets: Budgets, b: int, arm: int) -> float:
 
 
 @inlined
-def upper_cost(budgets: Budgets, b: int, arm: int, predicted: float) -> float:
+def skew(budgets: Budgets, b: int) -> float:
+    """The most times, up to a limit, that any arm's cost has been its mean."""
+    ratio = 1.0
+    for arm in range(budgets.heard.shape[1]):
+        if budgets.mean[b, arm] > 0:
+            ratio = max(ratio, budgets.peak[b, arm] / budgets.mean[b, arm])
+    return min(ratio, MOST_SKEW)
+
+
+@inlined
+def upper_cost(budgets: Budgets, b: int, arm: int, predicted: float, skew: float) -> float:
     """What must be free before an action of unknown cost is taken."""
     heard, peak = budgets.heard[b, arm], budgets.peak[b, arm]
     if not math.isnan(budgets.max_cost[b, arm]):
         return float(max(budgets.max_cost[b, arm], peak))
     if heard == 0:
         return max(guess(budgets, b, arm), 1e-300)  # unknown is never free
+    # An arm that is seldom tried has not shown its tail yet, and may have one like the others'.
+    borrowed = skew * budgets.mean[b, arm] if heard < 200 else -math.inf
     if budgets.variance[b, arm] == 0:
-        return float(peak + abs(peak) / heard if heard < 3 else peak)
+        return float(max(peak + abs(peak) / heard, borrowed) if heard < 3 else peak)
     # The highest cost so far, and more while there are few to go by, or few that came near it.
     height = peak - budgets.mean[b, arm]
     peak += height * (0.25 + min(4 + height * height / budgets.variance[b, arm], 4 + 1.5 * heard) / heard)
-    return max(peak, 1.5 * predicted) if predicted > budgets.peak[b, arm] else peak
+    return float(max(peak, borrowed, 1.5 * predicted if predicted > budgets.peak[b, arm] else peak))
 
 
 @routine

@@ -3,7 +3,7 @@
 import math
 
 from tightrope.bandit.ledger.books import Books
-from tightrope.bandit.ledger.budgets import arm_of, free, remaining, upper_cost
+from tightrope.bandit.ledger.budgets import MOST_SKEW, arm_of, free, remaining, skew, upper_cost
 from tightrope.bandit.ledger.rows import BUDGET, PARITY, SHARE, row_sum
 from tightrope.bandit.messages import Round
 from tightrope.basics.compiling import inlined, routine
@@ -33,9 +33,10 @@ def restrict(books: Books, round: Round) -> bool:
     for b in range(len(budgets.total)):
         outcome, room = budgets.outcome[b], free(budgets, b, budgets.margin[b])
         known, mean = round.known[outcome], round.mean[outcome]
+        tail = skew(budgets, b) if room < MOST_SKEW * budgets.worst[b] else 1.0  # it matters only near the end
         for a in range(len(reasons)):
             if allowed[a]:
-                cost = upper_cost(budgets, b, arm_of(budgets, a), mean[a]) if math.isnan(known[a]) else known[a]
+                cost = upper_cost(budgets, b, arm_of(budgets, a), mean[a], tail) if math.isnan(known[a]) else known[a]
                 if cost > room:
                     reasons[a] = UNAFFORDABLE
     if not _apply(books, round):
@@ -80,6 +81,7 @@ def _spare(books: Books, round: Round, r: int) -> None:
     later += 0.1 * later + 3 * math.sqrt(later) if budgets.on_clock[b] else math.sqrt(later)
     spare = remaining(budgets, b) - later * cheapest
     if cheapest > 0 and round.t >= 20 and spare < 0.05 * budgets.total[b]:
+        spare -= (skew(budgets, b) - 1) * cheapest  # the last rounds must each have room for a costly draw
         _cap(books, round, r, spare - pace, TOO_DEAR)
 
 
