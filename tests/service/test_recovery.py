@@ -259,7 +259,6 @@ def write_state(folder):
 
 @pytest.mark.parametrize("version", ["today's", "1"])
 def test_a_state_folder_of_each_version_opens(tmp_path, version):
-    """Until version 1 is released, `python -m tests.service.test_recovery` writes its folder again."""
     shutil.copytree(KEPT, tmp_path / "demo") if version == "1" else write_state(tmp_path / "demo")
     held = Keeper(tmp_path / "demo", SPEC)
     assert run(held, "decide", id="open")["action"] == "huge"
@@ -267,7 +266,3 @@ def test_a_state_folder_of_each_version_opens(tmp_path, version):
     status = held.status()
     assert (status["decisions"], status["totals"], status["menu"]) == (2, {"quality": 1, "usd": 4}, ("large", "huge"))
     assert (status["constraints"][0]["level"], status["constraints"][0]["limit"]) == (4, 10)
-
-
-if __name__ == "__main__":
-    write_state(KEPT)
