@@ -17,7 +17,7 @@ from tightrope.bandit.parts import Parts
 from tightrope.bandit.refusals import check
 from tightrope.basics.checks import unknown, whole
 
-LOG_COLUMNS = ("action", "probability", "id", "time", "is_fallback")
+LOG_COLUMNS = ("id", "time", "action", "probability", "is_fallback")
 _CELLS = 2**19  # numbers laid out at a time, which also spaces the reports of progress
 
 

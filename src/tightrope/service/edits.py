@@ -6,13 +6,12 @@ Only what differs from the spec as it was last served is applied, so that a chan
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+from tightrope.bandit.changes import bounds_of
 from tightrope.files.specs import Spec
 from tightrope.service.events import Journal
 
 if TYPE_CHECKING:
     from tightrope import Bandit
-
-_LIMITS = ("total", "at_most", "at_least", "tolerance")
 
 
 def apply(bandit: "Bandit", journal: Journal, old: Spec, new: Spec) -> list[str]:
@@ -40,7 +39,7 @@ def _new_limits(bandit: "Bandit", old: Spec, new: Spec) -> Iterator[tuple[str, d
         changed = {key: value for key, value in after if value != getattr(before, key, None)}
         for key, value in changed.items():
             was = getattr(before, key, None)
-            if value is None or not (key == "max_cost" or (key in _LIMITS and was is not None)):
+            if value is None or key not in ("max_cost", *bounds_of(live)):
                 raise _refused(f"{key} of the constraint {live.name!r} has changed from {was!r} to {value!r}")
         if "max_cost" in changed and (costs := _costs(new, after)):  # a new action brings its own
             edited = costs.items() - _costs(old, before).items()

@@ -10,13 +10,13 @@ from typing import Any
 import polars as pl
 from pydantic_core import to_json
 
+from tightrope.bandit.replays import LOG_COLUMNS
 from tightrope.basics.checks import unknown
 from tightrope.files.specs import Spec
 from tightrope.files.tables import open_table
 from tightrope.service.events import find, is_cancelled, summary
 from tightrope.service.store import Store, stored_names
 
-_OWN = ("id", "time", "action", "probability", "is_fallback")
 _FORMULA = r"^('*[=+\-@\t\r])"  # a spreadsheet would run it; the readers of tables drop the apostrophe put before it
 _CHUNK = 50_000
 
@@ -67,7 +67,9 @@ def _groups(spec: Spec) -> list[str]:
 def _rows(store: Store, spec: Spec) -> Iterator[dict[str, Any]]:
     listed, outcomes = {*(spec.features or ()), *_groups(spec)}, spec.outcomes
     # A feature that the spec lists keeps its name, which is how `evaluate` finds it.
-    own = {key: f"decision.{key}" if key in listed and key not in ("action", "probability") else key for key in _OWN}
+    own = {
+        key: f"decision.{key}" if key in listed and key not in ("action", "probability") else key for key in LOG_COLUMNS
+    }
     taken = {*own.values(), *outcomes}
     for story in store.stories():
         if is_cancelled(story):
@@ -121,7 +123,7 @@ def _write_csv(log: pl.DataFrame, path: Path) -> None:
 def _check_labels(log: pl.DataFrame, path: Path, spec: Spec) -> None:
     """The readers of text trim it and look for numbers in it, so make sure that no feature would come back changed."""
     labels = [*map(str, spec.categorical), *_groups(spec)]
-    seen = [*labels, *(set(log.columns) - set(_OWN) if spec.features is None else spec.features)]
+    seen = [*labels, *(set(log.columns) - set(LOG_COLUMNS) if spec.features is None else spec.features)]
     texts = [column for column in log if column.dtype == pl.String and column.name in seen]
     table = open_table(path, verbatim=labels)
     for column in texts:
