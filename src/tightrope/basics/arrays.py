@@ -1,8 +1,8 @@
-"""Arrays in compiled code: the size of number that they may hold, and copying with no allocation."""
+"""Arrays in compiled code: the size of number that they may hold, and copying and adding with no allocation."""
 
 import numpy as np
 
-from tightrope.basics.compiling import inlined
+from tightrope.basics.compiling import inlined, summing
 
 LARGEST = 1e30  # for a bandit's numbers, as its models work in single precision
 
@@ -12,3 +12,17 @@ def copy(source: np.ndarray, target: np.ndarray) -> None:
     """`target[:] = source`, which numba would compile with an allocation."""
     for j in range(len(source)):
         target[j] = source[j]
+
+
+@summing
+def add_up(values: np.ndarray) -> float:
+    total = 0.0
+    for j in range(len(values)):
+        total += values[j]
+    return total
+
+
+@inlined
+def square_root(values: np.ndarray) -> None:
+    for j in range(len(values)):
+        values[j] = np.sqrt(values[j])

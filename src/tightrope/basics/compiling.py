@@ -11,6 +11,10 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core import types
+from numba.core.types.misc import unliteral
+from numba.core.typing.templates import infer_global
+from numba.extending import models, register_model
 
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
@@ -32,18 +36,17 @@ def loop(function: F) -> F:
 
 def routine(function: F) -> F:
     """Compile a function that only compiled code calls. From Python it runs uncompiled."""
-    return cast(F, numba.extending.register_jitable(**_OPTIONS, no_cfunc_wrapper=True)(function))
+    return _declared(function)
 
 
 def inlined(function: F) -> F:
     """A `routine` so short that a call would cost more than its body."""
-    return cast(F, numba.extending.register_jitable(**_OPTIONS, no_cfunc_wrapper=True, forceinline=True)(function))
+    return _declared(function, forceinline=True)
 
 
 def summing(function: F) -> F:
     """A `routine` whose sums may be reordered, which lets them use vector instructions."""
-    options = _OPTIONS | {"fastmath": {"contract", "nsz", "reassoc"}}
-    return cast(F, numba.extending.register_jitable(**options, no_cfunc_wrapper=True)(function))
+    return _declared(function, fastmath={"contract", "nsz", "reassoc"})
 
 
 def direct(function: Callable[..., T], *examples: object) -> Callable[..., T]:
@@ -58,6 +61,26 @@ def direct(function: Callable[..., T], *examples: object) -> Callable[..., T]:
 def c_function(function: Callable[..., None], signature: Any) -> Any:
     """Compile a function that other compiled code reaches through its address."""
     return _cached(lambda **options: numba.cfunc(signature, **options), function)
+
+
+class _Routine(types.Dispatcher):
+    """Compiled once, where `register_jitable` compiles again for each kind of caller and each constant argument."""
+
+    def __init__(self, dispatcher: Any) -> None:
+        super().__init__(dispatcher)
+        self._kept = dispatcher  # numba holds it only weakly
+
+    def get_call_type(self, context: Any, args: Any, kws: Any) -> Any:
+        return super().get_call_type(context, tuple(map(unliteral, args)), kws)
+
+
+register_model(_Routine)(models.OpaqueModel)
+
+
+def _declared(function: F, **options: Any) -> F:
+    dispatcher = numba.njit(**_OPTIONS | options, no_cpython_wrapper=True, no_cfunc_wrapper=True)(function)
+    infer_global(function, _Routine(dispatcher))
+    return function
 
 
 def _cached(compiler: Callable[..., Any], function: Callable[..., Any], **options: Any) -> Any:

@@ -16,6 +16,7 @@ compiled step or with plain Python, and the caller is compiled once for them all
 
 import ctypes
 import inspect
+import struct
 import weakref
 from collections.abc import Callable
 from functools import cached_property
@@ -34,6 +35,9 @@ Real = Annotated[float, Field("float64")]
 Flag = Annotated[bool, Field("bool")]
 Ints = Annotated[NDArray[np.int64], Field("int64", 1)]
 Ints2 = Annotated[NDArray[np.int64], Field("int64", 2)]
+Shorts = Annotated[NDArray[np.int32], Field("int32", 1)]
+Bytes = Annotated[NDArray[np.int8], Field("int8", 1)]
+Bytes2 = Annotated[NDArray[np.int8], Field("int8", 2)]
 Flags = Annotated[NDArray[np.bool_], Field("bool", 1)]
 Flags2 = Annotated[NDArray[np.bool_], Field("bool", 2)]
 Reals = Annotated[NDArray[np.float64], Field("float64", 1)]
@@ -62,7 +66,7 @@ class State(Saved):
     _size: ClassVar[int] = 1
     _linked: ClassVar[tuple[str, ...]] = ()  # fields that are not saved, as `_link` sets them from the others
     _numba_type_: ClassVar[StateType]
-    _table: NDArray[np.int64]
+    _table: Any  # of 64-bit words
     _address: int
     _callbacks: list[object]
 
@@ -163,6 +167,7 @@ class _Reference:
 
     def __init__(self, name: str, position: int, field: Field) -> None:
         self.name, self.position, self.field = name, position, field
+        self.layout = struct.Struct("P" + "q" * field.dimensions)
 
     def __set__(self, state: State, value: Any) -> None:
         if "_lent" in vars(state):  # the compiled caller relies on this array's size, so it is filled instead
@@ -178,20 +183,21 @@ class _Reference:
                 value = value.copy()
             if value.ndim != self.field.dimensions:
                 raise ValueError(f"{self.name} must have {self.field.dimensions} dimensions, not {value.ndim}")
-            state._table[self.position : self.position + 1 + value.ndim] = value.ctypes.data, *value.shape
+            address = ctypes.addressof(ctypes.c_char.from_buffer(value)) if value.size else 0  # `.ctypes` is slow
+            self.layout.pack_into(state._table, 8 * self.position, address, *value.shape)
         vars(state)[self.name] = value
 
 
 class _Number:
     def __init__(self, name: str, position: int, field: Field) -> None:
-        self.dtype = np.dtype(field.dtype)
-        self.index = position * 8 // self.dtype.itemsize
+        code, self.convert = {"int64": ("q", int), "float64": ("d", float), "bool": ("?", bool)}[field.dtype]
+        self.layout, self.offset = struct.Struct(code), 8 * position
 
     def __get__(self, state: State | None, owner: type) -> Any:
-        return self if state is None else state._table.view(self.dtype).item(self.index)
+        return self if state is None else self.layout.unpack_from(state._table, self.offset)[0]
 
     def __set__(self, state: State, value: float) -> None:
-        state._table.view(self.dtype)[self.index] = value
+        self.layout.pack_into(state._table, self.offset, self.convert(value))
 
 
 def _field(hint: object) -> Field | None:
