@@ -94,16 +94,19 @@ class Bandit(saving.Saved):
         `action_features` and each entry of `known` have a row or a value for each available action, in the order of
         `among`. Repeating an `id` returns the first decision again and charges nothing.
         """
-        with self._lock:
-            parts = self._parts
+        parts, lock, decide = self._parts, self._lock, self._decide
+        try:
+            lock.acquire()  # `with` would add a twentieth to a small round
             if id is not None and (earlier := parts.recall(id := checked_id(id))):
                 earlier.context = copy.copy(context)
                 return earlier
             now = read_clock(self.clock) if self._timed else 0.0
             plain = among is None and action_features is None and known is None
-            if plain and type(context) is np.ndarray and context.shape == self._shape and context.dtype is _FLOAT:
+            if plain and context is None and self._blind:
+                pass
+            elif plain and type(context) is np.ndarray and context.shape == self._shape and context.dtype is _FLOAT:
                 self._x[:] = context = context.copy()
-            elif not (plain and context is None and self._shape == (0,)):
+            else:
                 context = copy.copy(context)
                 try:
                     offered = requests.load(parts, context, None if plain else (among, action_features, known))
@@ -112,7 +115,7 @@ class Bandit(saving.Saved):
                     raise
                 if parts.version != self._version:
                     self._link()
-            made, slot, probability, is_fallback = self._decide(self._address, now)
+            made, slot, probability, is_fallback = decide(self._address, now)
             if made < 0:
                 check(parts, made)
             decision = Decision(self._base + made, self._names[slot], probability, is_fallback, context)
@@ -122,6 +125,8 @@ class Bandit(saving.Saved):
             if explain:
                 decision.explanation = status.explanation(parts, 0 if action_features is None else offered)
             return decision
+        finally:
+            lock.release()
 
     def learn(
         self, /, decision: Decision | int | str, outcomes: Mapping[str, float] | None = None, **more: float
@@ -129,8 +134,9 @@ class Bandit(saving.Saved):
         """Report some or all of a decision's outcomes, in any order and at any time until it expires."""
         if outcomes is not None or not more:
             more = requests.merged(outcomes, more)
-        with self._lock:
-            key = decision.id if type(decision) is Decision else decision
+        lock, learn, key = self._lock, self._learn, decision.id if type(decision) is Decision else decision
+        try:
+            lock.acquire()
             if type(key) is int and not self._ids.named and 0 < key < 10**15:
                 made = key - self._base
             else:
@@ -148,8 +154,10 @@ class Bandit(saving.Saved):
             except BaseException:
                 self._engine.report[:] = math.nan
                 raise
-            if result := self._learn(self._address, made):
+            if result := learn(self._address, made):
                 check(self._parts, result, key)
+        finally:
+            lock.release()
 
     def decide_many(
         self, contexts: Any, *, among: Any = None, action_features: Any = None, known: Any = None, ids: Any = None
@@ -310,6 +318,7 @@ class Bandit(saving.Saved):
         self._x, self._report = self._engine.round.x[0], self._engine.report.data
         bare = not (self._engine.round.shared or parts.features.by)
         self._shape = (max(parts.features.array_length, -parts.features.columns),) if bare else None
+        self._blind = self._shape == (0,)
         self._index = {name: o for o, name in enumerate(self.outcomes) if not requests.checking_model(parts, o)}
 
     def _now(self) -> float:

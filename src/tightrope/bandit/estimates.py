@@ -97,10 +97,10 @@ def sharpen_contenders(estimates: Estimates, round: Round) -> None:
     score, allowed, leader, best = estimates.score, round.allowed, 0, -math.inf
     lagrangian(round, score)
     for a in range(len(score)):
-        if not allowed[a]:
-            score[a] = -math.inf
-        elif score[a] > best:
-            leader, best = a, score[a]
+        score[a] = score[a] if allowed[a] else -math.inf
+        best = max(best, score[a])
+    for a in range(len(score)):
+        leader += (a - leader) * (score[a] == best)
     slack = 6 * round.reward_unit / min(round.t + 1.0, round.memory)
     score[leader], sharpened = -math.inf, False
     # If the leader wins even with no width at all, its width does not matter.
@@ -108,7 +108,9 @@ def sharpen_contenders(estimates: Estimates, round: Round) -> None:
     for r in range(len(round.price)):
         unaided -= round.price[r] * estimates.cost_errors * _width(estimates.rows, round, r, leader)
     for a in range(len(score)):
-        if not sharpened and score[a] > unaided - slack:
+        if score[a] <= min(unaided, best) - slack:
+            continue
+        if not sharpened:
             sharpen(estimates, round, leader)
             best, sharpened = _score(round, leader), True
         if score[a] > best - slack:
@@ -153,7 +155,8 @@ def _bound(estimates: Estimates, round: Round, start: int, stop: int) -> None:
                     mean[budgets.outcome[b], a] = budgets.max_cost[b, arm_of(budgets, a)]
     if estimates.tapers and len(budgets.total) and budgets.open[0] > 0 and budgets.heard.shape[1] > 1:
         heard, waiting = budgets.heard[0], budgets.estimated[0]
-        for a in range(start, stop):  # trials under way will narrow the widths, so they need not be repeated
+        # Trials under way will narrow the widths, so they need not be repeated.
+        for a in range(np.uint64(start), np.uint64(stop)):
             if 10 * waiting[a] > heard[a] > 0:
                 for outcome in range(len(mean)):
                     width[outcome, a] *= math.sqrt(heard[a] / (heard[a] + waiting[a]))
@@ -161,10 +164,8 @@ def _bound(estimates: Estimates, round: Round, start: int, stop: int) -> None:
         lowest = -math.inf if estimates.signed[outcome] else 0.0
         known, means, widths = round.known[outcome, start:stop], mean[outcome, start:stop], width[outcome, start:stop]
         for a in range(len(known)):
-            if not math.isnan(known[a]):
-                means[a], widths[a] = known[a], 0.0
-            elif means[a] < lowest:
-                means[a] = lowest
+            level, doubt, unknown = max(means[a], lowest), widths[a], math.isnan(known[a])
+            means[a], widths[a] = level if unknown else known[a], doubt if unknown else 0.0
     reward, means, widths = round.reward[start:stop], mean[0, start:stop], width[0, start:stop]
     direction, errors = estimates.direction, estimates.reward_errors
     for a in range(len(reward)):

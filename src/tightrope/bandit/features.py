@@ -208,7 +208,7 @@ def numeric(key: Hashable, values: Any, dimensions: int) -> np.ndarray:
 
 def is_ordinary(floats: np.ndarray) -> bool:
     """A quick test that passes for a small array with nothing missing and nothing near the limit."""
-    return floats.size < 4096 and bool(np.vdot(floats, floats) <= LARGEST * LARGEST)
+    return floats.size < 10_000 and bool(np.vdot(floats, floats) <= LARGEST * LARGEST)
 
 
 def too_large(key: Hashable) -> ValueError:

@@ -7,6 +7,7 @@ import pytest
 
 import tightrope as tr
 from tests.bandit.worlds import limit, play, taken, tiled
+from tightrope.bandit.ledger.budgets import MOST_SKEW, hear, is_ample, upper_cost
 
 
 def budgeted(total, actions=("a",), horizon=100, max_cost=None, **settings):
@@ -191,3 +192,21 @@ def test_a_seldom_tried_action_is_reserved_the_tail_that_another_has_shown():
         bandit.decide(among=["seldom"])
     bandit.set_limit("usd", total=100)
     assert bandit.decide(among=["seldom"]).action == "seldom"
+
+
+def test_room_that_counts_as_ample_pays_for_every_action():
+    random, ample = np.random.default_rng(0), 0
+    for trial in range(300):
+        budgets = budgeted(
+            1, range(3), max_cost=None if trial % 5 else random.lognormal(3, 2)
+        )._parts.engine.books.budgets
+        for _ in range(random.integers(12)):
+            hear(budgets, 0, random.integers(3), random.choice([-1, 0, 1, 1]) * random.lognormal(0, trial % 3))
+        predicted = random.lognormal(0, 3, 3)
+        known = np.where(random.random(3) < 0.2, random.lognormal(0, 3, 3), np.nan)
+        needed = np.where(
+            np.isnan(known), [upper_cost(budgets, 0, a, predicted[a], MOST_SKEW) for a in range(3)], known
+        )
+        assert not is_ample(budgets, 0, 0.999 * needed.max(), known, predicted)
+        ample += is_ample(budgets, 0, 1e3 * needed.max(), known, predicted)
+    assert ample > 200

@@ -76,7 +76,7 @@ def is_overdue(books: Books) -> bool:
     return records.made - records.oldest >= books.expiry_count
 
 
-@routine
+@inlined
 def book(books: Books, number: int, outcome: int, sign: int) -> None:
     """Add (sign 1) or take back (sign -1) what a decision's record says of one outcome."""
     records, tallies, budgets = books.records, books.tallies, books.budgets

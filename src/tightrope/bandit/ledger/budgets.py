@@ -10,7 +10,7 @@ from tightrope.bandit.ledger.calendar import Calendar
 from tightrope.bandit.ledger.records import BLIND, KNOWN, PREDICTED, REPORTED
 from tightrope.bandit.messages import Round, grown
 from tightrope.bandit.settings import Settings
-from tightrope.basics.compiling import inlined, routine
+from tightrope.basics.compiling import inlined, routine, summing
 from tightrope.basics.state import Flags, Int, Ints, Ints2, Message, Real, Reals, Reals2, State, python_step
 
 MOST_SKEW = 20.0
@@ -176,16 +176,31 @@ def upper_cost(budgets: Budgets, b: int, arm: int, predicted: float, skew: float
     return float(max(peak, borrowed, 1.5 * predicted if predicted > budgets.peak[b, arm] else peak))
 
 
-@routine
+@inlined
+def is_ample(budgets: Budgets, b: int, room: float, known: np.ndarray, predicted: np.ndarray) -> bool:
+    """Whether `room` is so large that no action's `upper_cost` need be worked out."""
+    peak, mean, max_cost = budgets.peak[b], budgets.mean[b], budgets.max_cost[b]
+    near = not room > max(budgets.worst[b], budgets.pace[b], 1e-300)
+    for arm in range(len(peak)):
+        near |= (MOST_SKEW * (abs(peak[arm]) + abs(mean[arm])) > room) | (max_cost[arm] > room)
+    for a in range(len(known)):
+        near |= (known[a] > room) | (1.5 * predicted[a] > room)
+    return not near
+
+
+@summing
 def margin(budgets: Budgets, b: int) -> float:
     """What open decisions reserve beyond their predictions. Their errors are pooled, as they partly cancel."""
-    unpredicted = variance = 0.0
-    if budgets.open[b] > 0:
-        for arm in range(budgets.heard.shape[1]):
-            count = budgets.estimated[b, arm] + budgets.blind[b, arm]
-            if count > 0:
-                unpredicted += budgets.blind[b, arm] * guess(budgets, b, arm)
-                variance += budgets.variance[b, arm] * count * (1 + count / max(budgets.heard[b, arm], 1.0))
+    if budgets.open[b] <= 0:
+        return 0.0
+    estimated, blind, heard, variances = budgets.estimated[b], budgets.blind[b], budgets.heard[b], budgets.variance[b]
+    unpredicted, variance, blinds = 0.0, 0.0, 0
+    for arm in range(len(heard)):
+        count = estimated[arm] + blind[arm]
+        variance += variances[arm] * count * (1 + count / max(heard[arm], 1.0))
+        blinds += blind[arm]
+    for arm in range(len(heard) if blinds else 0):
+        unpredicted += blind[arm] * guess(budgets, b, arm)
     return unpredicted + 3 * math.sqrt(variance)
 
 

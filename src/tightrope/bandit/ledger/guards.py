@@ -3,9 +3,10 @@
 import math
 
 from tightrope.bandit.ledger.books import Books
-from tightrope.bandit.ledger.budgets import MOST_SKEW, arm_of, free, remaining, skew, upper_cost
+from tightrope.bandit.ledger.budgets import MOST_SKEW, arm_of, free, is_ample, remaining, skew, upper_cost
 from tightrope.bandit.ledger.rows import BUDGET, PARITY, SHARE, row_sum
 from tightrope.bandit.messages import Round
+from tightrope.basics.arrays import add_up
 from tightrope.basics.compiling import inlined, routine
 
 REASONS = (
@@ -33,6 +34,8 @@ def restrict(books: Books, round: Round) -> bool:
     for b in range(len(budgets.total)):
         outcome, room = budgets.outcome[b], free(budgets, b, budgets.margin[b])
         known, mean = round.known[outcome], round.mean[outcome]
+        if is_ample(budgets, b, room, known, mean):
+            continue
         tail = skew(budgets, b) if room < MOST_SKEW * budgets.worst[b] else 1.0  # it matters only near the end
         for a in range(len(reasons)):
             if allowed[a]:
@@ -70,11 +73,13 @@ def _spare(books: Books, round: Round, r: int) -> None:
     budgets, b = books.budgets, books.rows.subject[r]
     outcome, pace = budgets.outcome[b], budgets.pace[b]
     if budgets.open[b] > 0 and budgets.heard.shape[1] > 1 and not math.isnan(budgets.worst[b]):
-        for a in range(len(round.allowed)):
-            untried = round.allowed[a] and budgets.heard[b, a] == 0 and math.isnan(round.known[outcome, a])
+        held = False
+        for a, heard in enumerate(budgets.heard[b]):
+            untried = heard == 0 and round.allowed[a] and math.isnan(round.known[outcome, a])
             if untried and budgets.blind[b, a] > round.t // 200:
-                books.reasons[a] = ON_TRIAL
-        _apply(books, round)
+                books.reasons[a], held = ON_TRIAL, True
+        if held:
+            _apply(books, round)
     # Keep enough to take the cheapest action in every round that is left.
     cheapest, later = books.rows.best[r] + pace, budgets.left[b] - 1
     # Costs vary, and on the clock the number of rounds is only a forecast.
@@ -117,14 +122,13 @@ def _apply(books: Books, round: Round) -> bool:
 def add_floor(books: Books, round: Round) -> bool:
     """Make the policy's output the true probabilities. Returns False if it is not a distribution."""
     budgets, rows, p, allowed, floors = books.budgets, books.rows, round.probabilities, round.allowed, books.floors
-    total, count = 0.0, 0
+    count = valid = 0
     for a in range(len(p)):
-        if not allowed[a]:
-            p[a] = 0.0
-        elif not 0 <= p[a] < math.inf:
-            return False
-        total += p[a]
-        count += allowed[a]
+        weight = p[a] = p[a] if allowed[a] else 0.0
+        count, valid = count + allowed[a], valid + (weight >= 0)
+    total = add_up(p)
+    if valid < len(p) or total == math.inf:
+        return False
     even = books.explore / count
     for a in range(len(p)):
         floors[a] = even * allowed[a]
@@ -140,10 +144,7 @@ def add_floor(books: Books, round: Round) -> bool:
             for a in range(len(p)):
                 if round.cost[r, a] > bearable:
                     floors[a] = min(floors[a], even * bearable / round.cost[r, a])
-    rest = 1.0
-    for a in range(len(p)):
-        rest -= floors[a]
-    scale = rest / (total if total > 1e-300 else count)
+    scale = (1 - add_up(floors)) / (total if total > 1e-300 else count)
     for a in range(len(p)):
         p[a] = min(floors[a] + scale * (p[a] if total > 1e-300 else allowed[a]), 1.0)
     return True

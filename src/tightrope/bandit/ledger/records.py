@@ -4,7 +4,7 @@ import numpy as np
 
 from tightrope.bandit.messages import grown
 from tightrope.basics.compiling import inlined
-from tightrope.basics.state import Int, Ints, Ints2, Message, Reals, Reals2, State, python_step
+from tightrope.basics.state import Bytes, Bytes2, Int, Ints, Ints2, Message, Reals, Reals2, Shorts, State, python_step
 
 # Where the value booked for an outcome came from.
 PREDICTED = 0
@@ -26,16 +26,16 @@ class Records(State):
     oldest: Int
     open: Int  # decisions with an outcome still to come
 
-    action: Ints
-    state: Ints
-    awaited: Ints  # outcomes still to come
-    uses: Ints  # lessons that may yet need the features
-    shelf: Ints  # where the features are
+    action: Shorts
+    state: Bytes
+    awaited: Shorts  # outcomes still to come
+    uses: Shorts  # lessons that may yet need the features
+    shelf: Shorts  # where the features are
     probability: Reals
     time: Reals
     arrival: Ints  # requests so far, refused ones too
     groups: Ints2
-    source: Ints2  # (ring, outcomes)
+    source: Bytes2  # (ring, outcomes)
     value: Reals2  # (ring, outcomes)
     held: Reals2  # (ring, budgets): the max_cost reserved, or NaN
 

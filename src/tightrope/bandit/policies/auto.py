@@ -67,6 +67,13 @@ def softmax(round: Round, sharpness: float) -> None:
     p, allowed, best = round.probabilities, round.allowed, -math.inf
     for a in range(len(p)):
         best = max(best, p[a] if allowed[a] else -math.inf)
+    close = 0
     for a in range(len(p)):
         gap = sharpness * (p[a] - best)
-        p[a] = math.exp(gap) if allowed[a] and gap > -36 else 0.0
+        p[a] = 1.0 if allowed[a] & (gap == 0) else gap if allowed[a] & (gap > -36) else 0.0
+        close += p[a] < 0
+    for a in range(len(p)):  # most rounds have a clear winner, and need no exponential
+        if not close:
+            break
+        if p[a] < 0:
+            p[a], close = math.exp(p[a]), close - 1
