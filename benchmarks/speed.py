@@ -6,6 +6,7 @@ tightrope's refits are in its time. The peers' input strings are built beforehan
 """
 
 import argparse
+import gc
 import time
 
 import numpy as np
@@ -43,6 +44,7 @@ def singly(work, contexts, model):
     for context, rewards, costs in rows:
         decision = bandit.decide(context)
         bandit.learn(decision, reward=rewards[decision.action], cost=costs[decision.action])
+    yield
 
 
 def linear(work):
@@ -65,6 +67,7 @@ def linear_batches(work):
         decisions = bandit.decide_many(work.x[rows])
         chosen = rows, decisions.actions
         bandit.learn_many(decisions, reward=work.reward[chosen], cost=work.cost[chosen])
+    yield
 
 
 def draw(probabilities, left):
@@ -83,6 +86,7 @@ def cb_explore(work):
         probabilities = learner.predict(text)
         action = draw(probabilities, chance)
         learner.learn(f"{action + 1}:{-rewards[action]}:{probabilities[action]} {text}")
+    yield
 
 
 def squarecb(work):
@@ -97,6 +101,7 @@ def squarecb(work):
         action = draw(probabilities, chance)
         lines[action + 1] = f"0:{-rewards[action]}:{probabilities[action]} {actions[action]}"
         learner.learn(lines)
+    yield
 
 
 def linucb_batches(work):
@@ -106,6 +111,7 @@ def linucb_batches(work):
         x = work.x[rows]
         actions = learner.predict(x)
         learner.partial_fit(x, actions, work.reward[rows, actions])
+    yield
 
 
 def river_ucb(work):
@@ -114,6 +120,7 @@ def river_ucb(work):
     for rewards in rows:
         action = learner.pull(actions)
         learner.update(action, rewards[action])
+    yield
 
 
 RACES = {
@@ -125,11 +132,12 @@ RACES = {
 
 
 def microseconds(learner, work):
-    """Each learner is a generator that prepares, yields, and then plays every round."""
+    """Each learner is a generator that prepares, yields, plays every round and yields before it frees its input."""
     run = learner(work)
     next(run)
+    gc.collect()
     start = time.process_time()
-    next(run, None)
+    next(run)
     return 1e6 * (time.process_time() - start) / work.rounds
 
 
@@ -147,7 +155,7 @@ def main():
             times = [[microseconds(learner, work) for learner in (ours, peer)] for _ in range(arguments.repeats)]
             own, other = np.median(times, axis=0)
             print(
-                f"| {title} | {size[0]} × {size[1]} | {own:.1f} | {name} | {other:.1f} | {other / own:.1f}× |",
+                f"| {title} | {size[0]} × {size[1]} | {own:.2f} | {name} | {other:.2f} | {other / own:.2f}× |",
                 flush=True,
             )
 
