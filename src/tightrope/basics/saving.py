@@ -15,7 +15,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-VERSION = 1
+VERSION = 2
 _DOCUMENT = "tightrope.json"
 
 

@@ -6,8 +6,8 @@ from scipy.optimize import minimize
 from scipy.special import expit
 
 import tightrope as tr
-from tightrope.bandit.models.basis import CONSTANT, NUMBER
-from tightrope.bandit.models.evidence import Evidence
+from tightrope.bandit.models.bases.basis import CONSTANT, NUMBER
+from tightrope.bandit.models.bayes.evidence import Evidence
 
 
 def taught(model, x, y, **settings):
@@ -36,7 +36,7 @@ def test_the_posterior_is_ridge_regression_under_its_own_prior():
     evidence = Evidence(logistic=False)
     evidence.resize(1)
     evidence.clear(4)
-    evidence.add(np.zeros(40, int), np.column_stack([design, y]), np.ones(40))
+    evidence.add(design.T @ design, design.T @ y, y @ y, 40)
     posterior = evidence.solve(np.array([CONSTANT, NUMBER, NUMBER, NUMBER]), passes=1)
 
     covariance = np.linalg.inv(design.T @ design + np.diag([0.01, 10, 10, 10]))  # three slopes share a variance of 0.3
@@ -65,6 +65,49 @@ def test_linear_agrees_with_least_squares_in_any_units(rows):
         variance = squares[0] / rows * design[row] @ np.linalg.solve(design.T @ design, design[row])
         assert mean == pytest.approx(design[row] @ weights, abs=0.01)
         assert width == pytest.approx(np.sqrt(variance), rel=0.02)
+
+
+@pytest.mark.parametrize("correlation", [0, 0.5])
+def test_rows_taken_in_together_leave_the_fit_close_to_least_squares(correlation):
+    random = np.random.default_rng(1)
+    x = random.normal(size=(6_000, 12)) + correlation * random.normal(size=(6_000, 1))  # just before a refit
+    design = np.column_stack([np.ones(len(x)), x])
+    y = design @ random.normal(size=13) + random.normal(size=len(x))
+    bandit = taught(tr.Linear(), x, y, policy=tr.baselines.DualDescent())
+    model = bandit._parts.engine.estimates.first
+    assert model.pull.any() and len(x) > 2 * model.solved
+
+    means, widths = np.transpose([belief(bandit, row) for row in x[:100]])
+    exact = np.sqrt(np.einsum("ij,ji->i", design[:100], np.linalg.solve(design.T @ design, design[:100].T)))
+    assert np.std((means - design[:100] @ np.linalg.lstsq(design, y)[0]) / exact) < 0.2  # standard errors
+    np.testing.assert_allclose(widths, exact, rtol=0.12)
+
+
+def test_outcomes_that_share_rows_are_fitted_as_if_apart():
+    random = np.random.default_rng(0)
+    x, gaps = random.normal(size=(900, 3)), np.arange(900) % 3 == 0
+    values = {name: x @ random.normal(size=3) + random.normal(size=900) for name in ("reward", "a", "b", "c")}
+    values["b"][gaps] = np.nan
+    limits = [tr.Average(name, at_most=9) for name in "abc"]
+    bandit = tr.Bandit([0], model=tr.Linear(), constraints=limits, horizon=10**6)
+    bandit.warm_start({"context": x, "action": np.zeros(900, int)} | values)
+    predictions = bandit.decide(x[0], explain=True).explanation[0]["predictions"]
+    for name, y in values.items():
+        design = np.column_stack([np.ones(900), x])
+        weights = np.linalg.lstsq(design[~np.isnan(y)], y[~np.isnan(y)])[0]
+        assert predictions[name] == pytest.approx(design[0] @ weights, abs=0.01)
+
+
+@pytest.mark.parametrize("model", [tr.Kernel(), tr.Linear(), tr.Logistic()], ids=["Kernel", "Linear", "Logistic"])
+def test_an_action_can_be_added_at_any_point_between_refits(model):
+    random = np.random.default_rng(0)
+    bandit = tr.Bandit([0, 1], model=model, seed=0)
+    for t in range(110):
+        context = {"x": random.random(), "y": random.random()} | ({"late": random.random()} if t > 60 else {})
+        bandit.learn(bandit.decide(context), reward=random.random() < context["x"])
+        twin = bandit.copy()
+        twin.add_action("new")
+        assert twin.decide(context, among=["new"]).action == "new"
 
 
 @pytest.mark.parametrize(("rate", "rows", "tolerance"), [(0.3, 5_000, 0.03), (0.003, 200_000, 0.1)])

@@ -8,8 +8,8 @@ import numpy as np
 from tightrope.bandit.ledger.tallies import spread
 from tightrope.bandit.messages import Lesson, Round, grown
 from tightrope.bandit.models.base import Layout, Model
-from tightrope.bandit.models.basis import Basis, expand
-from tightrope.bandit.models.choosing import is_stale, linear_basis
+from tightrope.bandit.models.bases.basis import Basis, expand
+from tightrope.bandit.models.bases.choosing import is_stale, linear_basis
 from tightrope.bandit.models.history import History, remember
 from tightrope.bandit.models.lanes import aligned, padded
 from tightrope.basics.compiling import inlined

@@ -43,8 +43,12 @@ class History(State):
 
     def since(self, row: int) -> Sample:
         """The rows from this one on that are still kept, oldest first."""
-        at = np.arange(max(row, self.rows - len(self.arm)), self.rows) % len(self.arm)
-        return Sample(self.x[at], self.arm[at], self.y[at], self.time[at])
+        length, first = len(self.arm), max(row, self.rows - len(self.arm))
+        start, stop = first % length, first % length + self.rows - first
+        arrays = self.x, self.arm, self.y, self.time
+        if stop <= length:  # views, which are good until the next lesson
+            return Sample(*(array[start:stop] for array in arrays))
+        return Sample(*(np.concatenate([array[start:stop], array[: stop - length]]) for array in arrays))
 
 
 @inlined

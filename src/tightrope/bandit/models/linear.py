@@ -1,6 +1,6 @@
 """Linear regression."""
 
-from tightrope.bandit.models.bayes import Bayes
+from tightrope.bandit.models.bayes.model import Bayes
 
 
 class Linear(Bayes):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tightrope.bandit.models.bayes import Bayes
+from tightrope.bandit.models.bayes.model import Bayes
 
 
 class Logistic(Bayes):

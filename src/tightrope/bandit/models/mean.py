@@ -1,6 +1,6 @@
 """Each action's average."""
 
-from tightrope.bandit.models.bayes import Bayes
+from tightrope.bandit.models.bayes.model import Bayes
 
 
 class Mean(Bayes):

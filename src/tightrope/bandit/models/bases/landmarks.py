@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tightrope.bandit.models.basis import LABEL, MEDIUM, NUMBER, ROUGH, SMOOTH, Basis, likeness
+from tightrope.bandit.models.bases.basis import LABEL, MEDIUM, NUMBER, ROUGH, SMOOTH, Basis, likeness
 from tightrope.bandit.models.lanes import aligned, padded
 
 _DIMENSIONS = 32

@@ -61,18 +61,14 @@ class Basis(State):
 
 @routine
 def expand(basis: Basis, x: np.ndarray, out: np.ndarray) -> None:
-    terms = basis.terms
-    _fill_terms(basis, x)
-    if len(basis.components):
-        for i in range(basis.linear):
-            out[i] = dot(terms, basis.components[i])
-    else:
-        for i in range(basis.linear):
-            out[i] = terms[i]
+    terms = basis.terms if len(basis.components) else out
+    _fill_terms(basis, x, terms)
+    for i in range(len(basis.components)):
+        out[i] = dot(terms, basis.components[i])
     if len(basis.whitening):
         point, similarity = basis.point, basis.similarity
         for i in range(len(basis.metric)):
-            point[i] = dot(terms, basis.metric[i])
+            point[i] = dot(basis.metric[i], terms)
         for j in range(len(basis.landmarks)):
             similarity[j] = dot(point, basis.landmarks[j])
         norm, norms, middle = dot(point, point), basis.norms, basis.middle
@@ -90,13 +86,14 @@ def likeness(squared_distance: Any) -> Any:
 
 
 @inlined
-def _fill_terms(basis: Basis, x: np.ndarray) -> None:
-    terms, at = basis.terms, 1
-    terms[0] = 1
+def _fill_terms(basis: Basis, x: np.ndarray, terms: np.ndarray) -> None:
+    terms[0], at = 1, 1
     columns, centre, scale, reach = basis.number_column, basis.centre, basis.scale, basis.reach
+    in_order = len(columns) == len(x)  # the usual case, which needs no look-up and so is vectorised
     for i in range(len(columns)):
-        value = (x[np.uint64(columns[i])] - centre[i]) * scale[i]
-        terms[1 + i] = 0.0 if math.isnan(value) else min(max(value, -reach[i]), reach[i])
+        value = (x[np.uint64(i if in_order else columns[i])] - centre[i]) * scale[i]
+        clipped = min(max(value, -reach[i]), reach[i])
+        terms[1 + i] = 0.0 if math.isnan(value) else clipped
     at += len(columns)
     for i, column in enumerate(basis.rank_column):
         terms[at + i] = 0.0 if math.isnan(x[column]) else _interpolate(basis.knots[i], basis.scores[i], x[column])

@@ -6,7 +6,7 @@ import numpy as np
 
 from tightrope.bandit.messages import grown
 from tightrope.bandit.models.base import Layout
-from tightrope.bandit.models.basis import COMPONENT, CONSTANT, FLAG, LABEL, NUMBER, PAIR, RANK, Basis
+from tightrope.bandit.models.bases.basis import COMPONENT, CONSTANT, FLAG, LABEL, NUMBER, PAIR, RANK, Basis
 from tightrope.bandit.models.history import Sample
 from tightrope.bandit.models.lanes import aligned, padded
 
@@ -46,11 +46,14 @@ def linear_basis(sample: Sample, layout: Layout, most: int) -> Basis:
 def is_stale(basis: Basis, x: np.ndarray, layout: Layout) -> bool:
     """Whether these rows hold something that the basis cannot express: a new key, label or range of values."""
     low, high = grown(basis.usual, 2, x.shape[1], fill=np.nan)
-    with np.errstate(invalid="ignore"):
-        outside = (~np.isnan(x) & ~((low <= x) & (x <= high))).sum(0)
-    enough = np.where(low < high, max(0.3 * len(x), 8), max(0.005 * len(x), 4))
-    if (outside >= enough)[~layout.labels].any():
-        return True
+    varied = low < high
+    # A large share of the rows shows in a few hundred of them.
+    for columns, rows, share, fewest in ((varied, x[:: len(x) // 256 + 1], 0.3, 8), (~varied, x, 0.005, 4)):
+        columns = np.flatnonzero(columns & ~layout.labels)
+        values = rows[:, columns]
+        outside = ~np.isnan(values) & ~((low[columns] <= values) & (values <= high[columns]))
+        if (outside.sum(0) >= max(share * len(rows), fewest)).any():
+            return True
     for column in np.flatnonzero(layout.labels):
         values = x[:, column]
         new = values[

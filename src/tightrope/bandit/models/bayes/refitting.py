@@ -9,20 +9,22 @@ from threadpoolctl import ThreadpoolController
 
 from tightrope.bandit.messages import grown
 from tightrope.bandit.models.base import Layout
-from tightrope.bandit.models.basis import MEDIUM, ROUGH, SMOOTH, Basis
-from tightrope.bandit.models.choosing import is_stale, linear_basis
-from tightrope.bandit.models.drift import Changes
-from tightrope.bandit.models.evidence import Evidence
+from tightrope.bandit.models.bases.basis import MEDIUM, ROUGH, SMOOTH, Basis
+from tightrope.bandit.models.bases.choosing import is_stale, linear_basis
+from tightrope.bandit.models.bases.landmarks import add_kernel
+from tightrope.bandit.models.bayes.drift import Changes
+from tightrope.bandit.models.bayes.evidence import Evidence
+from tightrope.bandit.models.bayes.folding import errors, fitted, fold, freshness, starting_fit
+from tightrope.bandit.models.corrections.forest import Forest
+from tightrope.bandit.models.corrections.planting import plant
 from tightrope.bandit.models.history import History, Sample
-from tightrope.bandit.models.landmarks import add_kernel
 from tightrope.bandit.models.lanes import aligned, padded
 
 if TYPE_CHECKING:
-    from tightrope.bandit.models.bayes import Bayes
+    from tightrope.bandit.models.bayes.model import Bayes
 
 
 _FIRST = 12  # lessons before the first refit
-_GROWTH = 0.3
 _ENTRIES = 16e6  # in all the covariances together
 _LARGEST = 512
 
@@ -44,25 +46,31 @@ def resize(model: "Bayes", layout: Layout) -> None:
         shape = outcomes, arms
         model.count, model.residual = grown(model.count, *shape), grown(model.residual, *shape)
         model.origin = grown(model.origin, *shape, fill=np.nan)
+        model.weights = grown(model.weights, *shape, model.weights.shape[2])  # the refit starts from them
         model.changes.resize(*shape)
         for evidence in model.evidence:
             evidence.resize(arms)
-        model.solved = 0
+        model.solved, model.forest = 0, Forest(*shape)
         refit(model)
 
 
 def refit(model: "Bayes") -> None:
-    history = model.history
+    history, arms = model.history, model.count.shape[1]
+    curved = model.curved and history.x.shape[1] > 0
+    # Refits are a steady fraction of the data apart. A plain linear fit needs them only to improve its prior.
+    growth = 0.3 if curved or model.top.any() else 2.0
     # BLAS on several threads is slower at these sizes, and its rounding depends on how many there are.
     with _blas().limit(limits=1, user_api="blas"):
         reshaped = _update_moments(model)
-        if reshaped or model.memory < math.inf or history.rows >= (1 + _GROWTH) * model.solved:
+        if reshaped or model.memory < math.inf or history.rows >= (1 + growth) * model.solved:
             _install(model, 2 if reshaped and model.root.size < 200_000 else 1)
-    # Refits are a steady fraction of the data apart, and no closer than keeps their cost near that of the rounds.
-    arms, size = model.count.shape[1], len(model.basis.kinds)
-    cost = arms * size * max(arms / 40, 0.5) if history.x.shape[1] else math.inf  # no features, no prior to improve
-    cheap = min(cost, 3 * history.rows, model.memory / 2)
-    gap = max(min(_GROWTH * history.rows, model.memory / 8), cheap, _FIRST)
+            if curved:
+                _replant(model, reshaped)
+    # They are also no closer than keeps their cost, in rounds, near that of the rounds.
+    cost = arms * len(model.basis.kinds) * max(arms / 40, 0.5)
+    cost = 0.3 * cost if curved else cost + 500  # a kernel's rounds are slower, and a refit has a fixed cost too
+    cost = cost if history.x.shape[1] else math.inf  # no features, no prior to improve
+    gap = max(min(growth * history.rows, model.memory / 8), min(cost, 3 * history.rows, model.memory / 2), _FIRST)
     model.next_refit = history.rows + math.ceil(min(gap, history.capacity))
     history.make_room(model.next_refit, history.x.shape[1])
 
@@ -73,14 +81,14 @@ def _update_moments(model: "Bayes") -> bool:
     layout = Layout(model.count.shape[1], model.labels, model.of_action, model.memory)
     fresh, whole = history.since(model.folded), history.rows <= len(history.arm)
     due = whole and history.rows >= 2 * model.chosen
-    renew = model.contextual and history.rows >= _FIRST and (due or is_stale(model.basis, fresh.x, layout))
+    renew = fresh.x.shape[1] > 0 and history.rows >= _FIRST and (due or is_stale(model.basis, fresh.x, layout))
     relinked = _relink(model, fresh)
     anew = model.changes.restarted | relinked[:, None] | (renew and whole)  # (outcomes, arms): from all the rows kept
     kept = history.since(0) if renew or anew.any() else fresh
     is_fresh = np.arange(len(kept.x)) >= len(kept.x) - len(fresh.x)
 
     before = model.basis.matrix(kept.x)
-    scores = [_scores(model, i, before, kept, switched) for i, switched in enumerate(relinked)]
+    fits = [starting_fit(model, i, before, kept, switched) for i, switched in enumerate(relinked)]
     after = _renew_basis(model, kept, before, layout) if renew else before
     change = _change(before, after) if renew and not whole else None
     fading = math.exp((model.faded - history.clock) / model.memory)
@@ -91,7 +99,7 @@ def _update_moments(model: "Bayes") -> bool:
             evidence.fade(fading * ~anew[i])
         if change is not None and not anew[i].all():
             evidence.convert(change)
-        _fold(model, i, after, kept, scores[i], is_fresh | anew[i, kept.arm])
+    fold(model, after, kept, fits, is_fresh | anew.take(kept.arm, 1))
     model.changes.drops *= fading
     model.folded, model.faded, model.changes.restarted[:] = history.rows, history.clock, False
     return bool(renew or anew.any())
@@ -116,16 +124,6 @@ def _relink(model: "Bayes", fresh: Sample) -> np.ndarray:
             model.evidence[i] = Evidence(bool(model.top[i]))
             model.evidence[i].resize(model.count.shape[1])
     return np.asarray(model.top != before)
-
-
-def _scores(model: "Bayes", i: int, basis: np.ndarray, sample: Sample, relinked: bool) -> np.ndarray:
-    """A logistic outcome's log-odds at each row, as the model stands."""
-    if not model.top[i] or not len(basis):
-        return np.zeros(len(basis))
-    if relinked:
-        chance = (np.nansum(sample.y[:, i]) / model.top[i] + 0.5) / ((~np.isnan(sample.y[:, i])).sum() + 1)
-        return np.full(len(basis), math.log(chance / (1 - chance)))
-    return np.asarray(np.einsum("nj,nj->n", basis, model.weights[i, sample.arm, : basis.shape[1]]).astype(float))
 
 
 def _renew_basis(model: "Bayes", sample: Sample, before: np.ndarray, layout: Layout) -> np.ndarray:
@@ -163,26 +161,6 @@ def _change(before: np.ndarray, after: np.ndarray) -> np.ndarray:
     return np.linalg.solve(before.T @ before + 1e-3 * np.eye(before.shape[1]), before.T @ after)
 
 
-def _fold(model: "Bayes", i: int, basis: np.ndarray, sample: Sample, scores: np.ndarray, wanted: np.ndarray) -> None:
-    """Add the wanted rows to the moments. A logistic outcome enters as its quadratic approximation at `scores`."""
-    rows = np.flatnonzero(wanted & ~np.isnan(sample.y[:, i]) & (sample.time >= model.changes.restart[i, sample.arm]))
-    rows = rows[np.argsort(sample.arm[rows].astype(np.min_scalar_type(model.count.shape[1])), kind="stable")]
-    arm, y = sample.arm[rows], sample.y[rows, i]
-    weight = age = np.exp((sample.time[rows] - model.history.clock) / model.memory)
-    if model.top[i]:
-        chance = np.clip(1 / (1 + np.exp(-np.clip(scores[rows], -30, 30))), 1e-5, 1 - 1e-5)
-        miss = y / model.top[i] - chance
-        curvature = np.maximum(chance * (1 - chance), abs(miss) * 0.1)  # bounds the pull of a confident miss
-        weight, y = age * curvature, scores[rows] + miss / curvature
-    else:
-        y = y - model.origin[i, arm]
-    table = np.empty((len(rows), basis.shape[1] + 1))
-    table[:, :-1], table[:, -1] = basis[rows], y
-    if (weight != 1).any():
-        table *= np.sqrt(weight)[:, None]
-    model.evidence[i].add(arm, table, age)
-
-
 def _install(model: "Bayes", passes: int) -> None:
     size = len(model.basis.kinds)
     shape = *model.count.shape, padded(size)
@@ -198,4 +176,23 @@ def _install(model: "Bayes", passes: int) -> None:
         model.weights[i, :, :size], model.diagonal[i, :, :size] = posterior.weights, posterior.diagonal
         model.root[i, :, :, :size] = posterior.root
         model.count[i], model.residual[i] = evidence.count, posterior.residual
-    model.solved = model.history.rows
+    model.pull, model.waiting, model.solved = aligned(*shape), np.zeros(shape[:2], int), model.history.rows
+
+
+def _replant(model: "Bayes", reshaped: bool) -> None:
+    """Grow the trees anew when the basis has changed or there is enough new data. Useless ones are tried less often."""
+    forest, history = model.forest, model.history
+    useful, new = forest.trust.any(), history.rows - forest.tried
+    if useful or history.rows < 2048:
+        due = reshaped or new >= min(forest.tried / 4, history.capacity / 2, model.memory / 2)
+    else:
+        due = new >= min(forest.tried, 4 * history.capacity)
+    if model.basis.linear <= 3:  # for one number and its rank, the kernel is enough
+        model.forest = Forest(*model.count.shape)
+    elif due:
+        kept = history.since(int(max(history.rows - 2 * model.memory, 0)))
+        basis, weight = model.basis.matrix(kept.x), freshness(model, kept)
+        outcomes = [errors(model, i, kept, fitted(model, i, basis, kept)) for i in range(len(model.top))]
+        outcomes = [each._replace(error=each.error * weight, mass=each.mass * weight) for each in outcomes]
+        model.forest = plant(forest, basis[:, : model.basis.linear], kept.arm, outcomes)
+        model.forest.tried = history.rows

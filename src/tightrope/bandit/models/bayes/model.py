@@ -1,6 +1,6 @@
 """Bayesian regression on a basis that it chooses itself: the engine of Mean, Linear, Kernel and Logistic.
 
-A round updates a single-precision square root of each covariance, which cannot lose its positive sign. From time
+`updating.py` keeps a single-precision square root of each covariance, which cannot lose its positive sign. From time
 to time `refitting.py` rebuilds them from double-precision moments, so rounding errors never add up.
 """
 
@@ -9,19 +9,22 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from tightrope.bandit.ledger.tallies import spread
 from tightrope.bandit.messages import Lesson, Round
-from tightrope.bandit.models import refitting
 from tightrope.bandit.models.base import Layout, Model
-from tightrope.bandit.models.basis import Basis, expand
-from tightrope.bandit.models.drift import Changes, watch_drops, watch_errors
-from tightrope.bandit.models.evidence import Evidence
+from tightrope.bandit.models.bases.basis import Basis, expand
+from tightrope.bandit.models.bayes import refitting
+from tightrope.bandit.models.bayes.drift import Changes
+from tightrope.bandit.models.bayes.evidence import Evidence
+from tightrope.bandit.models.bayes.updating import logistic, noise, update
+from tightrope.bandit.models.corrections.forest import Forest, correction
 from tightrope.bandit.models.history import History, remember
-from tightrope.bandit.models.lanes import add_scaled, aligned, dot
-from tightrope.basics.compiling import inlined, routine
+from tightrope.bandit.models.lanes import aligned, dot, square
+from tightrope.basics.arrays import square_root
+from tightrope.basics.compiling import routine
 from tightrope.basics.state import (
     Flag,
     Int,
+    Ints2,
     Real,
     Reals,
     Reals2,
@@ -38,12 +41,13 @@ class Bayes(Model):
 
     joint = True
     contextual: ClassVar[bool] = True
-    curved: ClassVar[bool] = False  # add kernel features
+    curved: ClassVar[bool] = False  # add kernel features and trees
     link: ClassVar[str] = "identity"  # "logistic", or "either": logistic for an outcome that is 0 or one other value
 
     basis: Basis
     history: History
     changes: Changes
+    forest: Forest
     next_refit: Int
     memory: Real
     pooled: Flag  # one arm serves every action
@@ -51,6 +55,8 @@ class Bayes(Model):
     weights: Singles3
     diagonal: Singles3  # of the covariance
     root: Singles4
+    pull: Singles3  # the sum of error × basis over the rows that wait to be taken in
+    waiting: Ints2
     origin: Reals2  # each arm's first value; the weights predict the difference from it
     count: Reals2
     residual: Reals2
@@ -78,8 +84,11 @@ class Bayes(Model):
         refitting.refit(self)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        if "forest" not in state:  # format version 1
+            shape = state["weights"].shape
+            state = state | {"forest": Forest(*shape[:2]), "pull": np.zeros(shape), "waiting": np.zeros(shape[:2])}
         super().__setstate__(state)
-        for name in ("weights", "diagonal", "root", "phi", "squares", "half", "gain"):
+        for name in ("weights", "diagonal", "root", "pull", "phi", "squares", "half", "gain"):
             setattr(self, name, aligned(*state[name].shape))
             getattr(self, name)[...] = state[name]
 
@@ -115,22 +124,12 @@ class Bayes(Model):
         arm = 0 if self.pooled else lesson.action
         if remember(self.history, lesson, self.outcomes, arm):
             expand(self.basis, lesson.x, self.phi)
+            square(self.squares, self.phi)
             for i, outcome in enumerate(self.outcomes):
                 if not math.isnan(lesson.values[outcome]):
-                    _update(self, i, arm, lesson.values[outcome])
+                    update(self, i, arm, lesson.values[outcome])
             if self.history.rows >= self.next_refit:
                 self.refit(lesson)
-
-
-@inlined
-def _noise(residual: float, count: float, overall: float) -> float:
-    """An arm's residual variance. Until it has data of its own, the outcome's overall variance stands in."""
-    return (residual + 1.5 * overall) / (count + 0.5)
-
-
-@inlined
-def _logistic(z: float) -> float:
-    return 1 / (1 + math.exp(-z))
 
 
 @routine
@@ -138,8 +137,7 @@ def _predict_roughly(model: Bayes, round: Round, x: np.ndarray, start: int, stop
     """Widths from the covariance's diagonal alone, which errs on the wide side where entries are collinear."""
     phi, squares = model.phi, model.squares
     expand(model.basis, x, phi)
-    for j in range(len(phi)):
-        squares[j] = phi[j] * phi[j]
+    square(squares, phi)
     for i, outcome in enumerate(model.outcomes):
         mean, width = round.mean[outcome, start:stop], round.width[outcome, start:stop]
         weights, diagonal = model.weights[i], model.diagonal[i]
@@ -151,87 +149,29 @@ def _predict_roughly(model: Bayes, round: Round, x: np.ndarray, start: int, stop
 @routine
 def _to_outcomes(model: Bayes, i: int, first: int, mean: np.ndarray, width: np.ndarray) -> None:
     """Turn the linear predictions and leverages of the arms from `first` on into means and widths."""
+    if model.forest.trust[i] > 0:
+        for a in range(len(mean)):
+            mean[a] += correction(model.forest, i, first + a, model.phi)
     count, top, (heard, overall, _, variance) = model.count[i, first:], model.top[i], model.overall[i]
     # A few unlucky outcomes can hide an arm's merit for good, so one with far less data than is due gets wider.
     worth = 1.0 if top == 0 else min(2 * math.sqrt(variance) / abs(top), 1.0)  # a trial of a rare event says less
     due = min(1.2 * math.sqrt(heard) / worth, 0.5 * heard / model.count.shape[1]) if model.outcomes[i] == 0 else 0.0
     if due > 0:
         for a in range(len(mean)):
-            if count[a] + 1 < due:
-                width[a] *= due / (count[a] + 1)
+            width[a] *= max(due / (count[a] + 1), 1.0)
     if top != 0:
         for a in range(len(mean)):
-            chance = _logistic(mean[a])
+            chance = logistic(mean[a])
             mean[a], width[a] = (
                 top * chance,
-                abs(top * (_logistic(mean[a] + math.sqrt(width[a])) - chance)),
+                abs(top * (logistic(mean[a] + math.sqrt(width[a])) - chance)),
             )
         return
     origin, residual, streak = model.origin[i, first:], model.residual[i, first:], model.changes.streak[i, first:]
     for a in range(len(mean)):
-        level = overall if math.isnan(origin[a]) else origin[a] + mean[a]
-        doubt = 2 * abs(level) if streak[a] > 0 else 0.0
-        mean[a], width[a] = level, math.sqrt(_noise(residual[a], count[a], variance) * width[a]) + doubt
-
-
-@inlined
-def _update(model: Bayes, i: int, arm: int, value: float) -> None:
-    overall = model.overall[i]
-    overall[0] = min(overall[0] + 1, model.memory)
-    gap = value - overall[1]
-    overall[1] += gap / overall[0]
-    overall[2] = (1 - 1 / overall[0]) * (overall[2] + gap * gap / overall[0])
-    overall[3] = spread(overall[2], overall[1]) ** 2
-    if math.isnan(model.origin[i, arm]):
-        model.origin[i, arm] = value
-
-    root, phi, half, gain, top = model.root[i, arm], model.phi, model.half, model.gain, model.top[i]
-    for j in range(len(gain)):
-        gain[j] = 0
-    for j in range(len(root)):
-        half[j] = dot(phi, root[j])
-        add_scaled(gain, half[j], root[j])
-    leverage, z = float(dot(half, half)), dot(phi, model.weights[i, arm])
-    if top == 0:
-        weight, error = 1.0, value - model.origin[i, arm] - z
-        move = error / (1 + leverage)
-        surprise = error / math.sqrt(_noise(model.residual[i, arm], model.count[i, arm], overall[3]) * (1 + leverage))
-        model.residual[i, arm] += error * move
-        watch_drops(model.changes, i, arm, 0 < 4 * value < value - error, model.count[i, arm], model.history.clock)
-    elif value in (0.0, top):
-        before = _logistic(z)
-        surprise = (value / top - before) / math.sqrt(max(before * (1 - before), 0.02) * (1 + leverage))
-        chance = _likeliest_chance(z, leverage, value / top)
-        weight, move = chance * (1 - chance), value / top - chance
-    else:
-        model.next_refit = 0  # the outcome is not two-valued after all
-        return
-    model.count[i, arm] += 1
-
-    # Potter's update of the square root.
-    shrink = weight / (1 + weight * leverage)
-    factor = shrink / (1 + math.sqrt(1 / (1 + weight * leverage)))
-    for j in range(len(root)):
-        add_scaled(root[j], -factor * half[j], gain)
-    add_scaled(model.weights[i, arm], move, gain)
-    diagonal = model.diagonal[i, arm]
-    for j in range(len(gain)):
-        diagonal[j] = max(diagonal[j] - np.float32(shrink) * gain[j] * gain[j], np.float32(1e-3) * diagonal[j])
-    watch_errors(model.changes, i, arm, surprise, model.history.clock)
-    if model.changes.restarted[i, arm]:
-        model.next_refit = 0
-
-
-@inlined
-def _likeliest_chance(z: float, variance: float, label: float) -> float:
-    """The chance after one label: solves z' = z + variance·(label − logistic(z')) by bisection and Newton steps."""
-    low, high, point = z + variance * (label - 1), z + variance * label, float(z)
-    for _ in range(30):
-        chance = _logistic(point)
-        miss = point - z - variance * (label - chance)
-        if abs(miss) < 1e-4:
-            break
-        low, high = (low, point) if miss > 0 else (point, high)
-        point -= miss / (1 + variance * chance * (1 - chance))
-        point = point if low < point < high else (low + high) / 2
-    return chance
+        width[a] *= noise(residual[a], count[a], variance)
+    square_root(width)
+    for a in range(len(mean)):
+        level = origin[a] + mean[a]
+        level = mean[a] = overall if math.isnan(level) else level
+        width[a] += 2 * abs(level) if streak[a] > 0 else 0.0

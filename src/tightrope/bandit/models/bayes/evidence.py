@@ -1,13 +1,12 @@
 """One outcome's moments under each arm, in double precision, and the posterior that they give."""
 
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
 
 from tightrope.bandit.messages import grown
-from tightrope.bandit.models.basis import CONSTANT, KINDS, LABEL, MEDIUM, ROUGH, SMOOTH
+from tightrope.bandit.models.bases.basis import CONSTANT, KINDS, LABEL, SMOOTH
 from tightrope.basics.saving import Saved
 
 
@@ -52,13 +51,13 @@ class Evidence(Saved):
         whole[-1, -1] = 1
         self.moments = whole.T @ self.moments @ whole
 
-    def add(self, arms: np.ndarray, table: np.ndarray, counts: np.ndarray) -> None:
-        """Add rows, sorted by arm, of the basis and the outcome."""
-        edges = np.searchsorted(arms, np.arange(len(self.count) + 1)).tolist()
-        for arm, (start, stop) in enumerate(pairwise(edges)):
-            if start < stop:
-                self.moments[arm] += table[start:stop].T @ table[start:stop]
-        self.count += np.bincount(arms, counts, len(self.count))
+    def add(self, gram: np.ndarray, products: np.ndarray, squares: np.ndarray, counts: np.ndarray) -> None:
+        """Add each arm's sums of basis × basis, basis × outcome and outcome²."""
+        self.moments[:, :-1, :-1] += gram
+        self.moments[:, :-1, -1] += products
+        self.moments[:, -1, :-1] += products
+        self.moments[:, -1, -1] += squares
+        self.count += counts
 
     def solve(self, kinds: np.ndarray, passes: int) -> Posterior:
         """Each pass also improves the prior for the next."""
@@ -100,9 +99,7 @@ class Evidence(Saved):
 
     def _posterior(self, precision: np.ndarray, shared: np.ndarray) -> tuple[Posterior, np.ndarray, np.ndarray]:
         gram, products, squares = self.moments[:, :-1, :-1], self.moments[:, :-1, -1], self.moments[:, -1, -1]
-        root = np.empty(gram.shape)
-        for arm in range(len(gram)):
-            root[arm] = _inverse_root(gram[arm], precision)
+        root = _inverse_roots(gram, precision)
 
         def around(prior: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             half = root @ (products + precision * prior)[..., None]
@@ -118,28 +115,31 @@ class Evidence(Saved):
         if self._worth_sharing(weights[useful, 1:] * np.sqrt(precision[1:]) / noise[useful, None]):
             stacked = root[useful].reshape(-1, len(precision))
             information = useful.sum() * np.diag(precision) - np.outer(precision, precision) * (stacked.T @ stacked)
-            half = _inverse_root(information[1:, 1:], shared[1:])
+            half = _inverse_roots(information[None, 1:, 1:], shared[1:])[0]
             common[1:] = half.T @ (half @ (precision * (weights[useful] / noise[useful, None]).sum(0))[1:])
             used[1:] = 1 - shared[1:] * (half**2).sum(0)
             weights, residual = around(prior + noise[:, None] * common)
         return Posterior(weights, root, np.einsum("aij,aij->aj", root, root), residual), common, used
 
 
-def _inverse_root(gram: np.ndarray, precision: np.ndarray) -> np.ndarray:
-    matrix = np.array(gram, order="F")
+def _inverse_roots(gram: np.ndarray, precision: np.ndarray) -> np.ndarray:
+    """For each matrix, a root of the inverse of gram + precision."""
+    root, diagonal = gram.copy(), np.arange(len(precision))
     # The relative term keeps collinear entries positive definite against rounding.
-    np.fill_diagonal(matrix, np.maximum(gram.diagonal(), 0) * (1 + 1e-10) + precision)
-    factor, failed = lapack.dpotrf(matrix, lower=True, overwrite_a=True)
-    if failed:
-        return np.diag((abs(gram).sum(0) + precision) ** -0.5)
-    return np.asarray(lapack.dtrtri(factor, lower=True, overwrite_c=True)[0])
+    root[:, diagonal, diagonal] = np.maximum(gram[:, diagonal, diagonal], 0) * (1 + 1e-10) + precision
+    for matrix, original in zip(root, gram, strict=True):
+        if lapack.dpotrf(matrix.T, overwrite_a=True)[1]:  # LAPACK works in place on the transpose
+            matrix[:] = np.diag((abs(original).sum(0) + precision) ** -0.5)
+        else:
+            lapack.dtrtri(matrix.T, overwrite_c=True)
+    return root
 
 
 def _first_guess(kinds: np.ndarray) -> np.ndarray:
     """Prior variances under which each kind explains about as much as the noise does."""
     guess = 0.3 / np.bincount(kinds, minlength=KINDS)[kinds]
     guess[kinds == LABEL] = 0.1  # a row has one label a column, however many there are
-    guess[np.isin(kinds, (SMOOTH, MEDIUM, ROUGH))] = 1  # their squares add up to at most 1
+    guess[kinds >= SMOOTH] = 1  # kernel features, whose squares add up to at most 1
     return np.where(kinds == CONSTANT, 1, guess)
 
 

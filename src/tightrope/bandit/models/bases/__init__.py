@@ -1,0 +1,1 @@
+"""Turn raw rows into the numbers that a regression is linear in."""

@@ -1,0 +1,1 @@
+"""The Bayesian regression behind Mean, Linear, Kernel and Logistic."""

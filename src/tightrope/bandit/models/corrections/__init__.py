@@ -1,0 +1,1 @@
+"""Trees that correct the default model where its regression errs locally."""
