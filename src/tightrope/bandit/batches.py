@@ -19,9 +19,14 @@ _MOST_ROWS = 10_000_000
 
 def new_batch(groups: np.ndarray, times: Any, constraints: int | None = None) -> loops.Batch:
     batch, count = loops.Batch(), len(groups)
-    batch.groups, batch.times = groups, np.full(count, times, float)
-    batch.numbers = np.full(count, -1)
-    batch.actions = batch.numbers.copy()
+    if groups.size:
+        batch.groups = groups
+    if isinstance(times, float):
+        batch.now = times
+    else:
+        batch.times = times
+    batch.numbers = numbers = np.full(count, -1)
+    batch.actions = numbers.copy()
     batch.probabilities, batch.is_fallback = np.zeros(count), np.zeros(count, bool)
     if constraints:
         batch.prices = np.zeros((count, constraints), np.float32)

@@ -7,7 +7,20 @@ from tightrope.bandit.ledger.records import FALLBACK, position
 from tightrope.bandit.settling import EXHAUSTED, FAILED, ONE_SIDED, refusal, report, teach
 from tightrope.basics.arrays import copy
 from tightrope.basics.compiling import inlined, kernel, loop
-from tightrope.basics.state import Flags, Flags2, Int, Ints, Ints2, Reals, Reals2, Reals3, Singles2, Singles3, State
+from tightrope.basics.state import (
+    Flags,
+    Flags2,
+    Int,
+    Ints,
+    Ints2,
+    Real,
+    Reals,
+    Reals2,
+    Reals3,
+    Singles2,
+    Singles3,
+    State,
+)
 
 
 class Batch(State):
@@ -22,6 +35,7 @@ class Batch(State):
     # For all the rows.
     groups: Ints2
     times: Reals
+    now: Real  # if there are no times
     numbers: Ints  # each decision's number, or why there is none
     actions: Ints
     probabilities: Reals
@@ -68,13 +82,14 @@ def _decide(engine: Engine, batch: Batch, i: int, row: int) -> int:
     round, records = engine.round, engine.books.records
     for a in range(len(round.x)):
         copy(batch.x[i, a], round.x[a])
-    copy(batch.groups[row], round.groups)
+    if len(round.groups):
+        copy(batch.groups[row], round.groups)
     if len(batch.allowed):
         engine.special = True
         copy(batch.allowed[i], round.allowed)
         for outcome in range(len(round.known)):
             copy(batch.known[i, outcome], round.known[outcome])
-    number = choose(engine, batch.times[row])
+    number = choose(engine, batch.times[row] if len(batch.times) else batch.now)
     if number >= 0:
         at = position(records, number)
         batch.actions[row], batch.probabilities[row] = records.action[at], records.probability[at]

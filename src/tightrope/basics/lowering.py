@@ -68,6 +68,8 @@ def _get(context: Any, builder: Any, kind: StateType, table: Any, name: str) -> 
         return model.load_from_data_pointer(builder, _slot(builder, table, position, model.get_data_type()))
     array = context.make_array(field.numba_type)(context, builder)
     shape = [builder.load(_slot(builder, table, position + 1 + axis, _WORD)) for axis in range(field.dimensions)]
+    for length in shape:  # knowing that it is not negative saves checks
+        length.set_metadata("range", builder.module.add_metadata([_WORD(0), _WORD(2**48)]))
     strides = [_WORD(np.dtype(field.dtype).itemsize)]
     for length in shape[:0:-1]:
         strides.insert(0, builder.mul(strides[0], length))

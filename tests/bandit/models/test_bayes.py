@@ -70,7 +70,7 @@ def test_linear_agrees_with_least_squares_in_any_units(rows):
 @pytest.mark.parametrize("correlation", [0, 0.5])
 def test_rows_taken_in_together_leave_the_fit_close_to_least_squares(correlation):
     random = np.random.default_rng(1)
-    x = random.normal(size=(6_000, 12)) + correlation * random.normal(size=(6_000, 1))  # just before a refit
+    x = random.normal(size=(5_400, 12)) + correlation * random.normal(size=(5_400, 1))  # just before a refit
     design = np.column_stack([np.ones(len(x)), x])
     y = design @ random.normal(size=13) + random.normal(size=len(x))
     bandit = taught(tr.Linear(), x, y, policy=tr.baselines.DualDescent())

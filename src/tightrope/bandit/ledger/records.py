@@ -66,7 +66,7 @@ class Records(State):
 
 @inlined
 def position(records: Records, number: int) -> int:
-    return number & (len(records.action) - 1)
+    return number & max(len(records.action) - 1, 0)  # plainly not negative, which saves a check at each use
 
 
 @inlined

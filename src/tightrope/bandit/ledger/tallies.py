@@ -52,8 +52,13 @@ def observe(tallies: Tallies, outcome: int, value: float) -> None:
 
 
 @inlined
-def spread(variance: float, mean: float) -> float:
-    """A standard deviation that is never zero and still scales with the outcome's unit."""
+def never_zero(variance: float, mean: float) -> float:
+    """A variance that is never zero and still scales with the outcome's unit."""
     if variance > 1e-20 * mean * mean + 1e-200:
-        return math.sqrt(variance)
-    return abs(mean) if abs(mean) > 1e-100 else 1.0
+        return variance
+    return mean * mean if abs(mean) > 1e-100 else 1.0
+
+
+@inlined
+def spread(variance: float, mean: float) -> float:
+    return math.sqrt(never_zero(variance, mean))

@@ -59,9 +59,9 @@ def remember(history: History, lesson: Lesson, outcomes: np.ndarray, arm: int) -
         if not np.isnan(lesson.values[outcome]):
             history.observed[i] += 1
             history.clock, heard = max(history.clock, history.observed[i]), True
-    at = history.rows % len(history.arm)
     if not heard:
         return False
+    at = np.uint64(history.rows) % np.uint64(len(history.arm))
     for i, outcome in enumerate(outcomes):
         history.y[at, i] = lesson.values[outcome]
     row = history.x[at]

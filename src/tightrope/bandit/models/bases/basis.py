@@ -95,6 +95,8 @@ def _fill_terms(basis: Basis, x: np.ndarray, terms: np.ndarray) -> None:
         clipped = min(max(value, -reach[i]), reach[i])
         terms[1 + i] = 0.0 if math.isnan(value) else clipped
     at += len(columns)
+    if at == basis.linear and not len(basis.components):
+        return
     for i, column in enumerate(basis.rank_column):
         terms[at + i] = 0.0 if math.isnan(x[column]) else _interpolate(basis.knots[i], basis.scores[i], x[column])
     at += len(basis.rank_column)

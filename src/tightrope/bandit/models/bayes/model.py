@@ -20,7 +20,7 @@ from tightrope.bandit.models.corrections.forest import Forest, correction
 from tightrope.bandit.models.history import History, remember
 from tightrope.bandit.models.lanes import aligned, dot, square
 from tightrope.basics.arrays import square_root
-from tightrope.basics.compiling import routine
+from tightrope.basics.compiling import inlined, routine
 from tightrope.basics.state import (
     Flag,
     Int,
@@ -95,11 +95,11 @@ class Bayes(Model):
     @step
     def estimate(self, round: Round) -> None:
         if not (round.shared and self.pooled):
-            _predict_roughly(self, round, round.x[0], 0, len(round.allowed))
+            _predict_roughly(self, round, 0, len(round.allowed))
             return
         for a in range(len(round.allowed)):
             if round.allowed[a]:
-                _predict_roughly(self, round, round.x[a], a, a + 1)
+                _predict_roughly(self, round, a, a + 1)
 
     @step
     def sharpen(self, round: Round) -> None:
@@ -123,8 +123,7 @@ class Bayes(Model):
     def absorb(self, lesson: Lesson) -> None:
         arm = 0 if self.pooled else lesson.action
         if remember(self.history, lesson, self.outcomes, arm):
-            expand(self.basis, lesson.x, self.phi)
-            square(self.squares, self.phi)
+            _look_at(self, lesson.x)
             for i, outcome in enumerate(self.outcomes):
                 if not math.isnan(lesson.values[outcome]):
                     update(self, i, arm, lesson.values[outcome])
@@ -132,17 +131,27 @@ class Bayes(Model):
                 self.refit(lesson)
 
 
+@inlined
+def _look_at(model: Bayes, x: np.ndarray) -> None:
+    if model.basis.linear > 1 or model.phi[0] == 0:  # a constant is written once
+        expand(model.basis, x, model.phi)
+        square(model.squares, model.phi)
+
+
 @routine
-def _predict_roughly(model: Bayes, round: Round, x: np.ndarray, start: int, stop: int) -> None:
+def _predict_roughly(model: Bayes, round: Round, start: int, stop: int) -> None:
     """Widths from the covariance's diagonal alone, which errs on the wide side where entries are collinear."""
     phi, squares = model.phi, model.squares
-    expand(model.basis, x, phi)
-    square(squares, phi)
+    _look_at(model, round.x[start])
     for i, outcome in enumerate(model.outcomes):
         mean, width = round.mean[outcome, start:stop], round.width[outcome, start:stop]
         weights, diagonal = model.weights[i], model.diagonal[i]
-        for arm in range(len(mean)):
-            mean[arm], width[arm] = dot(phi, weights[arm]), dot(squares, diagonal[arm])
+        if model.basis.linear == 1:
+            for arm in range(len(mean)):
+                mean[arm], width[arm] = weights[arm, 0], diagonal[arm, 0]
+        else:
+            for arm in range(len(mean)):
+                mean[arm], width[arm] = dot(phi, weights[arm]), dot(squares, diagonal[arm])
         _to_outcomes(model, i, 0, mean, width)
 
 
@@ -154,9 +163,9 @@ def _to_outcomes(model: Bayes, i: int, first: int, mean: np.ndarray, width: np.n
             mean[a] += correction(model.forest, i, first + a, model.phi)
     count, top, (heard, overall, _, variance) = model.count[i, first:], model.top[i], model.overall[i]
     # A few unlucky outcomes can hide an arm's merit for good, so one with far less data than is due gets wider.
-    worth = 1.0 if top == 0 else min(2 * math.sqrt(variance) / abs(top), 1.0)  # a trial of a rare event says less
-    due = min(1.2 * math.sqrt(heard) / worth, 0.5 * heard / model.count.shape[1]) if model.outcomes[i] == 0 else 0.0
-    if due > 0:
+    if model.outcomes[i] == 0:
+        worth = 1.0 if top == 0 else min(2 * math.sqrt(variance) / abs(top), 1.0)  # a trial of a rare event says less
+        due = min(1.2 * math.sqrt(heard) / worth, 0.5 * heard / model.count.shape[1])
         for a in range(len(mean)):
             width[a] *= max(due / (count[a] + 1), 1.0)
     if top != 0:

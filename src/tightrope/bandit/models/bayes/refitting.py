@@ -1,4 +1,4 @@
-"""The slow half of a Bayesian model: forget, choose the basis anew when due, and rebuild the posterior."""
+"""A Bayesian model's slow work: forget, choose the basis anew when due, and rebuild the posterior and the trees."""
 
 import math
 from functools import cache
@@ -12,6 +12,7 @@ from tightrope.bandit.models.base import Layout
 from tightrope.bandit.models.bases.basis import MEDIUM, ROUGH, SMOOTH, Basis
 from tightrope.bandit.models.bases.choosing import is_stale, linear_basis
 from tightrope.bandit.models.bases.landmarks import add_kernel
+from tightrope.bandit.models.bayes import schedule
 from tightrope.bandit.models.bayes.drift import Changes
 from tightrope.bandit.models.bayes.evidence import Evidence
 from tightrope.bandit.models.bayes.folding import errors, fitted, fold, freshness, starting_fit
@@ -24,7 +25,6 @@ if TYPE_CHECKING:
     from tightrope.bandit.models.bayes.model import Bayes
 
 
-_FIRST = 12  # lessons before the first refit
 _ENTRIES = 16e6  # in all the covariances together
 _LARGEST = 512
 
@@ -32,7 +32,12 @@ _LARGEST = 512
 def resize(model: "Bayes", layout: Layout) -> None:
     outcomes = len(model.outcomes)
     if not len(model.top):
-        model.basis, model.history, model.changes, model.next_refit = Basis(), History(outcomes), Changes(), _FIRST
+        model.basis, model.history, model.changes, model.next_refit = (
+            Basis(),
+            History(outcomes),
+            Changes(),
+            schedule.FIRST,
+        )
         model.top = np.full(outcomes, float(model.link == "logistic"))
         model.overall = np.tile([0.0, 0, 0, 1], (outcomes, 1))
         model.evidence = [Evidence(bool(top)) for top in model.top]
@@ -55,24 +60,15 @@ def resize(model: "Bayes", layout: Layout) -> None:
 
 
 def refit(model: "Bayes") -> None:
-    history, arms = model.history, model.count.shape[1]
-    curved = model.curved and history.x.shape[1] > 0
-    # Refits are a steady fraction of the data apart. A plain linear fit needs them only to improve its prior.
-    growth = 0.3 if curved or model.top.any() else 2.0
     # BLAS on several threads is slower at these sizes, and its rounding depends on how many there are.
     with _blas().limit(limits=1, user_api="blas"):
         reshaped = _update_moments(model)
-        if reshaped or model.memory < math.inf or history.rows >= (1 + growth) * model.solved:
+        if reshaped or schedule.posterior_is_due(model):
             _install(model, 2 if reshaped and model.root.size < 200_000 else 1)
-            if curved:
-                _replant(model, reshaped)
-    # They are also no closer than keeps their cost, in rounds, near that of the rounds.
-    cost = arms * len(model.basis.kinds) * max(arms / 40, 0.5)
-    cost = 0.3 * cost if curved else cost + 500  # a kernel's rounds are slower, and a refit has a fixed cost too
-    cost = cost if history.x.shape[1] else math.inf  # no features, no prior to improve
-    gap = max(min(growth * history.rows, model.memory / 8), min(cost, 3 * history.rows, model.memory / 2), _FIRST)
-    model.next_refit = history.rows + math.ceil(min(gap, history.capacity))
-    history.make_room(model.next_refit, history.x.shape[1])
+            if schedule.is_curved(model) and schedule.trees_are_due(model, reshaped):
+                _replant(model)
+    model.next_refit = schedule.next_refit(model)
+    model.history.make_room(model.next_refit, model.history.x.shape[1])
 
 
 def _update_moments(model: "Bayes") -> bool:
@@ -81,7 +77,7 @@ def _update_moments(model: "Bayes") -> bool:
     layout = Layout(model.count.shape[1], model.labels, model.of_action, model.memory)
     fresh, whole = history.since(model.folded), history.rows <= len(history.arm)
     due = whole and history.rows >= 2 * model.chosen
-    renew = fresh.x.shape[1] > 0 and history.rows >= _FIRST and (due or is_stale(model.basis, fresh.x, layout))
+    renew = fresh.x.shape[1] > 0 and history.rows >= schedule.FIRST and (due or is_stale(model.basis, fresh.x, layout))
     relinked = _relink(model, fresh)
     anew = model.changes.restarted | relinked[:, None] | (renew and whole)  # (outcomes, arms): from all the rows kept
     kept = history.since(0) if renew or anew.any() else fresh
@@ -179,20 +175,13 @@ def _install(model: "Bayes", passes: int) -> None:
     model.pull, model.waiting, model.solved = aligned(*shape), np.zeros(shape[:2], int), model.history.rows
 
 
-def _replant(model: "Bayes", reshaped: bool) -> None:
-    """Grow the trees anew when the basis has changed or there is enough new data. Useless ones are tried less often."""
-    forest, history = model.forest, model.history
-    useful, new = forest.trust.any(), history.rows - forest.tried
-    if useful or history.rows < 2048:
-        due = reshaped or new >= min(forest.tried / 4, history.capacity / 2, model.memory / 2)
-    else:
-        due = new >= min(forest.tried, 4 * history.capacity)
+def _replant(model: "Bayes") -> None:
     if model.basis.linear <= 3:  # for one number and its rank, the kernel is enough
         model.forest = Forest(*model.count.shape)
-    elif due:
-        kept = history.since(int(max(history.rows - 2 * model.memory, 0)))
-        basis, weight = model.basis.matrix(kept.x), freshness(model, kept)
-        outcomes = [errors(model, i, kept, fitted(model, i, basis, kept)) for i in range(len(model.top))]
-        outcomes = [each._replace(error=each.error * weight, mass=each.mass * weight) for each in outcomes]
-        model.forest = plant(forest, basis[:, : model.basis.linear], kept.arm, outcomes)
-        model.forest.tried = history.rows
+        return
+    kept = model.history.since(int(max(model.history.rows - 2 * model.memory, 0)))
+    basis, weight = model.basis.matrix(kept.x), freshness(model, kept)
+    outcomes = [errors(model, i, kept, fitted(model, i, basis, kept)) for i in range(len(model.top))]
+    outcomes = [each._replace(error=each.error * weight, mass=each.mass * weight) for each in outcomes]
+    model.forest = plant(model.forest, basis[:, : model.basis.linear], kept.arm, outcomes)
+    model.forest.tried = model.history.rows

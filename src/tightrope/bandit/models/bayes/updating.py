@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tightrope.bandit.ledger.tallies import spread
+from tightrope.bandit.ledger.tallies import never_zero
 from tightrope.bandit.models.bayes.drift import watch_drops, watch_errors
 from tightrope.bandit.models.corrections.forest import add_error
 from tightrope.bandit.models.lanes import add_scaled, dot
@@ -37,13 +37,13 @@ def update(model: "Bayes", i: int, arm: int, value: float) -> None:
     rate, gap = 1 / overall[0], value - overall[1]
     overall[1] += rate * gap
     overall[2] = (1 - rate) * (overall[2] + rate * gap * gap)
-    overall[3] = spread(overall[2], overall[1]) ** 2
+    overall[3] = never_zero(overall[2], overall[1])
     if math.isnan(model.origin[i, arm]):
         model.origin[i, arm] = value
 
     phi, top, count = model.phi, model.top[i], model.count[i, arm]
     leverage, z = float(dot(model.squares, model.diagonal[i, arm])), dot(phi, model.weights[i, arm])
-    slight = leverage < _SLIGHT and count > 50 * _POOL and model.basis.linear > 4
+    slight = leverage < _SLIGHT and count > 50 * _POOL and model.basis.linear > 8
     if not slight:
         leverage = _find_gain(model, i, arm, phi)
     if top == 0:

@@ -1,0 +1,41 @@
+"""When a Bayesian model does its slow work. Each interval keeps that work's cost near the cost of the rounds."""
+
+import math
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from tightrope.bandit.models.bayes.model import Bayes
+
+FIRST = 12  # lessons before the first refit
+
+
+def is_curved(model: "Bayes") -> bool:
+    return model.curved and model.history.x.shape[1] > 0
+
+
+def next_refit(model: "Bayes") -> int:
+    history, arms = model.history, model.count.shape[1]
+    cost = arms * len(model.basis.kinds) * max(arms / 40, 0.5)  # of a refit, in rounds
+    if is_curved(model):
+        cheap = min(0.3 * cost, 3 * history.rows)
+    else:  # its rounds are so quick that a refit's fixed cost counts; with no features there is no prior to improve
+        cheap = min(cost + 500 if history.x.shape[1] else math.inf, 7 * history.rows)
+    gap = max(min(_growth(model) * history.rows, model.memory / 8), min(cheap, model.memory / 2), FIRST)
+    return history.rows + math.ceil(min(gap, history.capacity))
+
+
+def posterior_is_due(model: "Bayes") -> bool:
+    return model.memory < math.inf or model.history.rows >= (1 + _growth(model)) * model.solved
+
+
+def trees_are_due(model: "Bayes", reshaped: bool) -> bool:
+    """Trees that have been of no use are tried less and less often."""
+    history, tried = model.history, model.forest.tried
+    if model.forest.trust.any() or history.rows < 2048:
+        return reshaped or history.rows - tried >= min(tried / 4, history.capacity / 2, model.memory / 2)
+    return history.rows - tried >= min(tried, 4 * history.capacity)
+
+
+def _growth(model: "Bayes") -> float:
+    """The share by which the data grow between refits. A plain linear fit needs them only to improve its prior."""
+    return 0.3 if is_curved(model) or model.top.any() else 2.0
