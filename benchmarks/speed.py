@@ -2,7 +2,8 @@
 
 Contexts are N(0, I/d) and rewards linear with weights N(0, I) and noise 0.1. tightrope also keeps to a budget that
 binds, and learns each action's noisy cost; the peers have no constraint. Every learner starts from nothing, so
-tightrope's refits are in its time. The peers' input strings are built beforehand.
+tightrope's refits are in its time. The peers' input strings are built beforehand. In the race with edges, each reward
+is a step in one feature plus a bend in another, so the default model grows its trees.
 """
 
 import argparse
@@ -21,11 +22,14 @@ BATCH = 256
 
 
 class Work:
-    def __init__(self, features, actions, rounds):
+    def __init__(self, features, actions, rounds, edges=False):
         random = np.random.default_rng(0)
         self.actions, self.rounds = actions, rounds
         self.x = random.normal(size=(rounds, features)) / np.sqrt(max(features, 1))
         mean = self.x @ random.normal(size=(features, actions)) if features else np.linspace(0, 1, actions)
+        if edges:
+            step, bend = (self.x[:, random.integers(features, size=actions)] * np.sqrt(features) for _ in range(2))
+            mean = (step > random.normal(size=actions) / 2) + abs(bend) / 2
         self.reward = mean + 0.1 * random.normal(size=(rounds, actions))
         self.cost = np.linspace(0, 2, actions) * random.uniform(0.8, 1.2, (rounds, actions))
         self.draws = random.random(rounds).tolist()
@@ -127,6 +131,7 @@ RACES = {
     "single": ("decide and learn, `Linear()`", linear, "Vowpal Wabbit `--cb_explore`", cb_explore),
     "batch": ("batches of 256, `Linear()`", linear_batches, "contextualbandits `LinUCB`", linucb_batches),
     "default": ("default model, mappings", default_on_mappings, "Vowpal Wabbit `--squarecb`", squarecb),
+    "edges": ("default model, mappings, edges", default_on_mappings, "Vowpal Wabbit `--squarecb`", squarecb),
     "blind": ("no context", without_context, "river `UCB`", river_ucb),
 }
 
@@ -148,10 +153,11 @@ def main():
     parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
     print("| Work | Features × actions | tightrope, µs | Peer | Peer, µs | Ratio |\n|---|---|--:|---|--:|--:|")
-    for title, ours, name, peer in map(RACES.get, arguments.races):
+    for race in arguments.races:
+        title, ours, name, peer = RACES[race]
         for size in [(0, 10)] if ours is without_context else [(20, 10), (100, 50)]:
             microseconds(ours, Work(*size, 2 * BATCH))  # load the compiled code
-            work = Work(*size, arguments.rounds // BATCH * BATCH)
+            work = Work(*size, arguments.rounds // BATCH * BATCH, edges=race == "edges")
             times = [[microseconds(learner, work) for learner in (ours, peer)] for _ in range(arguments.repeats)]
             own, other = np.median(times, axis=0)
             print(

@@ -165,3 +165,14 @@ def test_a_listed_feature_may_be_absent_beside_its_kin(listed, other):
 def test_a_frame_with_a_repeated_column_is_refused_by_name():
     with pytest.raises(ValueError, match="more than one column named 'size'"):
         tr.Bandit(["a"]).decide_many(pd.DataFrame([[1, 2]], columns=["size", "size"]))
+
+
+def test_a_row_of_numbers_reads_alike_in_any_order_and_is_held_to_the_limit():
+    bandit, row = tr.Bandit(range(2)), {key: float(j) for j, key in enumerate("abcdef")}
+    bandit.decide(row)
+    encode = bandit._parts.features.encode
+    assert list(encode(row)) == list(encode(dict(reversed(row.items())))) == [0, 1, 2, 3, 4, 5]
+    np.testing.assert_array_equal(encode(row | {"c": np.nan}), [0, 1, np.nan, 3, 4, 5])
+    for bad in (np.inf, -1e31):
+        with pytest.raises(ValueError, match="'c'"):
+            bandit.decide(row | {"c": bad})

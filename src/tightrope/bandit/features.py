@@ -25,6 +25,7 @@ MOST_GROUPS = 200
 ACTION = "action"  # the key of an action feature is (ACTION, name)
 ARRAY = "context"  # a bare array is the mapping {ARRAY: array}
 MISSING = array("d", [math.nan])
+_FLOATS = frozenset({float, np.float64})
 _NUMBERS = frozenset({float, int, bool, np.float64, np.float32, np.int64, np.int32, np.bool_})
 
 
@@ -91,8 +92,12 @@ class Features(Saved):
         return any(isinstance(key, int) for key in (*self.categorical, *(self.wanted or ())))
 
     def encode(self, context: Mapping[Any, Any]) -> "array[float]":
-        row = MISSING * self.columns
         numbers, labels = self.numbers, self.labels
+        if len(numbers) == self.columns > 4 and list(context) == list(numbers):  # a whole row of numbers, in order
+            given = list(context.values())
+            if _FLOATS.issuperset(map(type, given)) and math.hypot(*given) <= LARGEST:
+                return array("d", given)
+        row = MISSING * self.columns
         for key, value in context.items():
             kind = type(value)
             if kind in _NUMBERS and -LARGEST <= value <= LARGEST and key in numbers:

@@ -1,5 +1,6 @@
 """The list of commands, and the one place that turns an error into a message."""
 
+import gc
 import io
 import sys
 import warnings
@@ -35,6 +36,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command and exit: with 0, with 1 for bad input, or with 2 for a wrong command line."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows would otherwise fail at the first "≤"
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    gc.set_threshold(50_000)  # imports and compiling make many objects that live on, and sweeping them takes a second
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")

@@ -53,7 +53,7 @@ def test_trees_learn_edges_that_the_kernel_blurs():
     x, truth, y = steps(4_300)
     bandit = taught(None, x[300:], y[300:])
     corrected = error(bandit, x[:300], truth[:300])
-    bandit._parts.engine.estimates.first.forest.trust[:] = 0
+    bandit._parts.engine.estimates.first.forest.__init__(1, 2)
     assert corrected < 0.75 * error(bandit, x[:300], truth[:300])
 
 
@@ -96,3 +96,20 @@ def test_a_bandit_with_trees_carries_on_alike_after_loading(tmp_path):
     )
     np.testing.assert_array_equal(first.probabilities, second.probabilities)
     np.testing.assert_array_equal(first.actions, second.actions)
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_an_exact_width_leaves_the_corrected_prediction_as_it_was(shared):
+    x, _, y = steps(4_000)
+    bandit = tr.Bandit([0, 1], seed=0)
+    given = {"action_features": x.reshape(-1, 2, 12)} if shared else {}
+    bandit.replay(
+        None if shared else x[:2_000], {"reward": y.reshape(-1, 2) if shared else np.tile(y[:2_000], (2, 1)).T}, **given
+    )
+    engine, model = bandit._parts.engine, bandit._parts.engine.estimates.first
+    assert trust(bandit) > 0
+    model.estimate(engine.round)
+    rough = engine.round.mean.copy()
+    for engine.round.focus in (0, 1):
+        model.sharpen(engine.round)
+    np.testing.assert_allclose(engine.round.mean, rough, atol=1e-6)

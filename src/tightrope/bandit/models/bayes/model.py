@@ -116,7 +116,8 @@ class Bayes(Model):
                     half = dot(phi, root[j])
                     leverage += half * half
                 mean, width = round.mean[outcome, action : action + 1], round.width[outcome, action : action + 1]
-                mean[0], width[0] = dot(phi, self.weights[i, arm]), leverage
+                lift = correction(self.forest, i, arm, phi) if round.shared else self.forest.latest[i, arm]
+                mean[0], width[0] = dot(phi, self.weights[i, arm]) + lift, leverage
                 _to_outcomes(self, i, arm, mean, width)
 
     @step
@@ -152,15 +153,15 @@ def _predict_roughly(model: Bayes, round: Round, start: int, stop: int) -> None:
         else:
             for arm in range(len(mean)):
                 mean[arm], width[arm] = dot(phi, weights[arm]), dot(squares, diagonal[arm])
+        if model.forest.trust[i] > 0:
+            for arm in range(len(mean)):
+                mean[arm] += correction(model.forest, i, arm, phi)
         _to_outcomes(model, i, 0, mean, width)
 
 
 @routine
 def _to_outcomes(model: Bayes, i: int, first: int, mean: np.ndarray, width: np.ndarray) -> None:
     """Turn the linear predictions and leverages of the arms from `first` on into means and widths."""
-    if model.forest.trust[i] > 0:
-        for a in range(len(mean)):
-            mean[a] += correction(model.forest, i, first + a, model.phi)
     count, top, (heard, overall, _, variance) = model.count[i, first:], model.top[i], model.overall[i]
     # A few unlucky outcomes can hide an arm's merit for good, so one with far less data than is due gets wider.
     if model.outcomes[i] == 0:

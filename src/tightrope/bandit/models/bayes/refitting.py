@@ -135,11 +135,11 @@ def _renew_basis(model: "Bayes", sample: Sample, before: np.ndarray, layout: Lay
 
 
 def _kernel_size(model: "Bayes") -> int:
-    """More kernel features where the roughest ones have proved useful, and fewer where none have."""
+    """Fewer kernel features where none have proved useful."""
     use = np.max([evidence.own + evidence.common for evidence in model.evidence if evidence.is_informed], 0, initial=0)
     if model.history.rows < 200 or not np.ndim(use):
         return 96
-    return 192 if use[ROUGH] > 3 else 96 if use[[SMOOTH, MEDIUM, ROUGH]].max() > 0.7 else 32
+    return 96 if use[[SMOOTH, MEDIUM, ROUGH]].max() > 0.7 else 32
 
 
 def _beliefs(model: "Bayes", basis: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 
 from tightrope.bandit.ledger.tallies import never_zero
 from tightrope.bandit.models.bayes.drift import watch_drops, watch_errors
-from tightrope.bandit.models.corrections.forest import add_error
+from tightrope.bandit.models.corrections.forest import add_error, correction
 from tightrope.bandit.models.lanes import add_scaled, dot
 from tightrope.basics.compiling import inlined, routine
 
@@ -46,14 +46,16 @@ def update(model: "Bayes", i: int, arm: int, value: float) -> None:
     slight = leverage < _SLIGHT and count > 50 * _POOL and model.basis.linear > 8
     if not slight:
         leverage = _find_gain(model, i, arm, phi)
+    # Actions are chosen with the trees' help, so the regression's errors alone would lean as if the world had changed.
+    lift = correction(model.forest, i, arm, phi) if model.forest.trust[i] > 0 else 0.0
     if top == 0:
         weight, error = 1.0, value - model.origin[i, arm] - z
         move = error / (1 + leverage)
-        surprise = error / math.sqrt(noise(model.residual[i, arm], count, overall[3]) * (1 + leverage))
+        surprise = (error - lift) / math.sqrt(noise(model.residual[i, arm], count, overall[3]) * (1 + leverage))
         model.residual[i, arm] += error * move
-        watch_drops(model.changes, i, arm, 0 < 4 * value < value - error, count, model.history.clock)
+        watch_drops(model.changes, i, arm, 0 < 4 * value < value - error + lift, count, model.history.clock)
     elif value in (0.0, top):
-        before = logistic(z)
+        before = logistic(z + lift)
         surprise = (value / top - before) / math.sqrt(max(before * (1 - before), 0.02) * (1 + leverage))
         chance = _likeliest_chance(z, leverage, value / top)
         weight, move = chance * (1 - chance), value / top - chance
@@ -66,7 +68,7 @@ def update(model: "Bayes", i: int, arm: int, value: float) -> None:
     else:
         add_scaled(model.weights[i, arm], move, model.gain)
         _narrow(model, i, arm, weight, leverage)
-    add_error(model.forest, i, arm, phi, move, weight)
+    add_error(model.forest, i, arm, move, weight)
     watch_errors(model.changes, i, arm, surprise, model.history.clock)
     if model.changes.restarted[i, arm]:
         model.next_refit = 0

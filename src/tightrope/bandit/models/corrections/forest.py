@@ -3,7 +3,7 @@
 import numpy as np
 
 from tightrope.basics.compiling import inlined, routine
-from tightrope.basics.state import Ints, Ints2, Reals, Singles2, State
+from tightrope.basics.state import Ints, Ints2, Reals, Reals2, Singles2, State
 
 TREES = 32
 
@@ -18,37 +18,41 @@ class Forest(State):
     trust: Reals  # (outcomes,): the weight of the trees' mean; 0 where they have not proved useful
     first: Ints2  # (outcomes, arms): the first root, or -1
     nodes: Singles2
+    latest: Reals2  # (outcomes, arms): the last correction
     leaves: Ints  # those last reached
 
     def __init__(self, outcomes: int, arms: int) -> None:
         self.trust, self.first, self.leaves = np.zeros(outcomes), np.full((outcomes, arms), -1), np.arange(TREES)
-        self.nodes = np.zeros((0, 4), np.float32)
+        self.nodes, self.latest = np.zeros((0, 4), np.float32), np.zeros((outcomes, arms))
         self.tried = 0  # the model's rows when trees were last grown
 
 
 @routine
 def correction(forest: Forest, i: int, arm: int, phi: np.ndarray) -> float:
     """What to add to the regression's prediction."""
-    if not _descend(forest, forest.first[i, arm], phi):
+    if forest.first[i, arm] < 0:
         return 0.0
+    _descend(forest, forest.first[i, arm], phi)
     nodes, total = forest.nodes, 0.0
     for leaf in forest.leaves:
-        total += nodes[leaf, ERROR] / nodes[leaf, MASS]
-    return float(total * forest.trust[i] / TREES)
+        total += nodes[np.uint64(leaf), ERROR] / nodes[np.uint64(leaf), MASS]
+    forest.latest[i, arm] = total * forest.trust[i] / TREES
+    return float(forest.latest[i, arm])
 
 
 @inlined
-def add_error(forest: Forest, i: int, arm: int, phi: np.ndarray, error: float, mass: float) -> None:
-    if forest.trust[i] > 0 and _descend(forest, forest.first[i, arm], phi):
+def add_error(forest: Forest, i: int, arm: int, error: float, mass: float) -> None:
+    """Teach the leaves that the last `correction` reached."""
+    if forest.first[i, arm] >= 0:
         for leaf in forest.leaves:
             forest.nodes[leaf, ERROR] += error
             forest.nodes[leaf, MASS] += mass
 
 
-@routine
-def _descend(forest: Forest, first: int, phi: np.ndarray) -> bool:
-    """Find each tree's leaf, if there are trees. They go down together, so that their loads overlap."""
-    nodes, leaves, moved = forest.nodes, forest.leaves, first >= 0
+@inlined
+def _descend(forest: Forest, first: int, phi: np.ndarray) -> None:
+    """Find each tree's leaf. The trees go down together, so that their loads overlap."""
+    nodes, leaves, moved = forest.nodes, forest.leaves, True
     for tree in range(len(leaves)):
         leaves[tree] = first + tree
     while moved:
@@ -58,4 +62,3 @@ def _descend(forest: Forest, first: int, phi: np.ndarray) -> bool:
             jump = int(nodes[node, JUMP])
             leaves[tree] += jump + ((jump > 0) & (phi[np.uint64(int(nodes[node, TERM]))] > nodes[node, THRESHOLD]))
             moved |= jump > 0
-    return first >= 0

@@ -8,6 +8,7 @@ from tightrope.basics.compiling import inlined, kernel
 from tightrope.basics.state import Flags2, Ints, Ints2, Real, Reals, Singles, Singles2, State
 
 _SMALLEST = 8  # rows, for a node to be split
+_DEEPEST = 12  # deeper trees predict no better, and are slower to walk
 _SEEN = 0.7  # the share of the rows that choose a tree's splits
 
 
@@ -48,12 +49,14 @@ def _grow(plot: _Plot) -> int:
     """The roots come first, and then each tree's other nodes, level by level. Returns how many there are."""
     nodes, spans, used = plot.nodes, plot.spans, len(plot.seen)
     for tree in range(len(plot.seen)):
-        before, k = used - 1, 0
+        before, k, depth, next_level = used - 1, 0, 0, 1
         spans[0, 0], spans[0, 1] = 0, len(plot.rows)
         while before + k < used:
             node, start, stop = before + k if k else tree, spans[k, 0], spans[k, 1]
             rows, term, below = plot.rows[start:stop], 0, 0
-            if len(rows) >= _SMALLEST:
+            if k == next_level:
+                depth, next_level = depth + 1, used - before
+            if len(rows) >= _SMALLEST and depth < _DEEPEST:
                 term = _best_term(plot, rows, plot.seen[tree], node)
                 below = _partition(plot, rows, term)
             if 0 < below < len(rows):
