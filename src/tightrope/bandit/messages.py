@@ -58,6 +58,7 @@ class Round(Message):
 class Lesson(Message):
     """Outcomes of one past decision, for the models."""
 
+    t: Int  # decisions so far
     x: Reals
     action: Int
     arm: Int  # the action, or 0 under a shared model

@@ -126,6 +126,7 @@ def teach(engine: Settler, x: np.ndarray, action: int) -> None:
     """Give `engine.lesson.values` to the models."""
     lesson = engine.lesson
     copy(x, lesson.x)
+    lesson.t = engine.books.tallies.decisions[0]
     lesson.action, lesson.arm = action, 0 if engine.round.shared else action
     engine.instruct(lesson)
 

@@ -202,3 +202,13 @@ def test_a_run_of_bad_luck_does_not_hide_the_best_of_rare_clicks():
             (tr.Bandit(range(3), horizon=30_000, seed=seed).replay(None, {"reward": clicks}).actions == 2).mean()
         )
     assert min(best) > 0.5
+
+
+@pytest.mark.parametrize("limit", [tr.Budget("usd", 3_000), tr.Average("usd", at_most=1)], ids=["budget", "average"])
+def test_one_cheap_draw_of_a_dear_action_earns_a_few_retrials_however_late_they_report(limit):
+    bandit = tr.Bandit([0, 1], constraints=[limit], horizon=3_000, explore=0, seed=0)
+    actions = np.arange(400) % 40 == 0
+    bandit.warm_start({"action": actions * 1, "reward": 0.5 + 0.4 * actions, "usd": np.where(actions, 60, 0.9)})
+    bandit.replay(None, {"reward": np.tile([0.5, 0.9], (500, 1)), "usd": np.tile([0.99, 60], (500, 1))})
+    bandit.warm_start({"action": [1], "reward": [0.9], "usd": [5]})
+    assert 1 <= sum(bandit.decide().action for _ in range(300)) <= 6

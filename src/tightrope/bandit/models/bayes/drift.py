@@ -1,8 +1,12 @@
 """Notice that an arm's outcome has changed, so that its old evidence can be dropped at once."""
 
 import math
+from typing import Any
+
+import numpy as np
 
 from tightrope.bandit.messages import grown
+from tightrope.basics.arrays import add_up
 from tightrope.basics.compiling import inlined
 from tightrope.basics.state import Flags2, Reals2, Reals3, State
 
@@ -10,6 +14,7 @@ from tightrope.basics.state import Flags2, Reals2, Reals3, State
 _ALARM, _ALLOWANCE = 30.0, 0.3
 _CERTAIN = 14.0  # nats
 _STREAK = 2
+_RETRIALS = 4  # decisions; waiting for the retrial's outcome instead would repeat it until then
 
 
 class Changes(State):
@@ -18,14 +23,18 @@ class Changes(State):
     lean: Reals3  # CUSUM statistics, upward and downward
     drops: Reals2  # runs of values far below their prediction
     streak: Reals2  # how unlikely the current run is, in nats
+    retrial: Reals2  # the count of decisions up to which the arm's level is in doubt
     since: Reals3  # when each lean, and the streak, last stood at zero
     restart: Reals2  # the time from which the arm's evidence counts
     restarted: Flags2  # since the last refit
 
     def resize(self, *shape: int) -> None:
-        for name in ("drops", "streak", "restart", "restarted"):
+        for name in ("drops", "streak", "retrial", "restart", "restarted"):
             setattr(self, name, grown(getattr(self, name), *shape))
         self.lean, self.since = grown(self.lean, *shape, 2), grown(self.since, *shape, 3)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({"retrial": np.zeros_like(state["streak"])} | state)  # format version 1 had none
 
 
 @inlined
@@ -41,15 +50,20 @@ def watch_errors(changes: Changes, i: int, arm: int, surprise: float, time: int)
 
 
 @inlined
-def watch_drops(changes: Changes, i: int, arm: int, dropped: bool, count: float, time: int) -> None:
+def watch_drops(
+    changes: Changes, i: int, arm: int, value: float, predicted: float, counts: np.ndarray, time: int, t: int
+) -> None:
     """Catch a price that has collapsed. A dear arm is tried too seldom for Page's test, so one drop earns a retrial."""
+    drops, dropped = changes.drops[i], 0 <= 4 * value < predicted
     if dropped and changes.streak[i, arm] == 0:
         changes.since[i, arm, _STREAK] = time
-        changes.drops[i, arm] += 1
-    if not dropped or changes.drops[i, arm] > 2 or count < 3:  # where drops are common they mean nothing
-        changes.streak[i, arm] = 0.0
+        drops[arm] += 1
+    # Where drops are common, under this arm or under all of them, they mean nothing.
+    if not dropped or value == 0 or drops[arm] > 2 or counts[arm] < 3 or add_up(drops) > 2 + 0.05 * add_up(counts):
+        changes.streak[i, arm] = changes.retrial[i, arm] = 0.0
         return
-    changes.streak[i, arm] += math.log((count + 2) / max(changes.drops[i, arm], 1.0))
+    changes.streak[i, arm] += math.log((counts[arm] + 2) / max(drops[arm], 1.0))
+    changes.retrial[i, arm] = t + _RETRIALS
     if changes.streak[i, arm] > _CERTAIN:
         changes.restart[i, arm], changes.restarted[i, arm] = changes.since[i, arm, _STREAK], True
-        changes.streak[i, arm] = 0.0
+        changes.streak[i, arm] = changes.retrial[i, arm] = 0.0

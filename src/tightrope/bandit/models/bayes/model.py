@@ -118,7 +118,7 @@ class Bayes(Model):
                 mean, width = round.mean[outcome, action : action + 1], round.width[outcome, action : action + 1]
                 lift = correction(self.forest, i, arm, phi) if round.shared else self.forest.latest[i, arm]
                 mean[0], width[0] = dot(phi, self.weights[i, arm]) + lift, leverage
-                _to_outcomes(self, i, arm, mean, width)
+                _to_outcomes(self, round.t, i, arm, mean, width)
 
     @step
     def absorb(self, lesson: Lesson) -> None:
@@ -127,7 +127,7 @@ class Bayes(Model):
             _look_at(self, lesson.x)
             for i, outcome in enumerate(self.outcomes):
                 if not math.isnan(lesson.values[outcome]):
-                    update(self, i, arm, lesson.values[outcome])
+                    update(self, i, arm, lesson.values[outcome], lesson.t)
             if self.history.rows >= self.next_refit:
                 self.refit(lesson)
 
@@ -156,11 +156,11 @@ def _predict_roughly(model: Bayes, round: Round, start: int, stop: int) -> None:
         if model.forest.trust[i] > 0:
             for arm in range(len(mean)):
                 mean[arm] += correction(model.forest, i, arm, phi)
-        _to_outcomes(model, i, 0, mean, width)
+        _to_outcomes(model, round.t, i, 0, mean, width)
 
 
 @routine
-def _to_outcomes(model: Bayes, i: int, first: int, mean: np.ndarray, width: np.ndarray) -> None:
+def _to_outcomes(model: Bayes, t: int, i: int, first: int, mean: np.ndarray, width: np.ndarray) -> None:
     """Turn the linear predictions and leverages of the arms from `first` on into means and widths."""
     count, top, (heard, overall, _, variance) = model.count[i, first:], model.top[i], model.overall[i]
     # A few unlucky outcomes can hide an arm's merit for good, so one with far less data than is due gets wider.
@@ -177,11 +177,11 @@ def _to_outcomes(model: Bayes, i: int, first: int, mean: np.ndarray, width: np.n
                 abs(top * (logistic(mean[a] + math.sqrt(width[a])) - chance)),
             )
         return
-    origin, residual, streak = model.origin[i, first:], model.residual[i, first:], model.changes.streak[i, first:]
+    origin, residual, retrial = model.origin[i, first:], model.residual[i, first:], model.changes.retrial[i, first:]
     for a in range(len(mean)):
         width[a] *= noise(residual[a], count[a], variance)
     square_root(width)
     for a in range(len(mean)):
         level = origin[a] + mean[a]
         level = mean[a] = overall if math.isnan(level) else level
-        width[a] += 2 * abs(level) if streak[a] > 0 else 0.0
+        width[a] += 2 * abs(level) if t < retrial[a] else 0.0

@@ -30,8 +30,8 @@ def logistic(z: float) -> float:
 
 
 @inlined
-def update(model: "Bayes", i: int, arm: int, value: float) -> None:
-    """Learn that this outcome had this value at `model.phi`."""
+def update(model: "Bayes", i: int, arm: int, value: float, t: int) -> None:
+    """Learn, after `t` decisions, that this outcome had this value at `model.phi`."""
     overall = model.overall[i]
     overall[0] = min(overall[0] + 1, model.memory)
     rate, gap = 1 / overall[0], value - overall[1]
@@ -53,7 +53,7 @@ def update(model: "Bayes", i: int, arm: int, value: float) -> None:
         move = error / (1 + leverage)
         surprise = (error - lift) / math.sqrt(noise(model.residual[i, arm], count, overall[3]) * (1 + leverage))
         model.residual[i, arm] += error * move
-        watch_drops(model.changes, i, arm, 0 < 4 * value < value - error + lift, count, model.history.clock)
+        watch_drops(model.changes, i, arm, value, value - error + lift, model.count[i], model.history.clock, t)
     elif value in (0.0, top):
         before = logistic(z + lift)
         surprise = (value / top - before) / math.sqrt(max(before * (1 - before), 0.02) * (1 + leverage))
