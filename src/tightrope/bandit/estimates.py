@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from tightrope.bandit.ledger.budgets import Budgets, arm_of
-from tightrope.bandit.ledger.rows import SHARE, Rows, terms
+from tightrope.bandit.ledger.rows import BUDGET, SHARE, Rows, terms
 from tightrope.bandit.messages import Round
 from tightrope.bandit.models.base import Model
 from tightrope.bandit.models.kernel import Kernel
@@ -185,3 +185,10 @@ def _bound(estimates: Estimates, round: Round, start: int, stop: int) -> None:
                 lowest = -math.inf if estimates.signed[outcome] else 0.0
                 for a in range(len(cost)):
                     cost[a] += factor * max(means[a] - shift * widths[a], min(means[a], lowest))
+        if rows.kind[r] == BUDGET and estimates.tapers and budgets.heard.shape[1] > 1:
+            # A dear action that is thought to be free in some context is taken there at any price.
+            floors = budgets.floor[rows.subject[r], start:stop]
+            means, widths = mean[rows.outcome[r], start:stop], width[rows.outcome[r], start:stop]
+            for a in range(len(cost)):
+                floor = min(floors[a], means[a] + widths[a]) if floors[a] > 0 else -math.inf
+                means[a], cost[a] = max(means[a], floor), max(cost[a], offset + floor)

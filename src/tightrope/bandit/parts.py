@@ -44,7 +44,7 @@ class Parts(Saved):
         self.engine.estimates.signed = before.estimates.signed
         for name in ("weight", "mean", "variance"):
             setattr(self.engine.books.tallies, name, getattr(before.books.tallies, name))
-        for name in ("heard", "mean", "variance", "peak", "worst"):
+        for name in ("heard", "mean", "variance", "peak", "floor", "worst"):
             setattr(self.engine.books.budgets, name, getattr(before.books.budgets, name))
 
     def _start(self, shared: bool, models: list[Model] | None) -> None:

@@ -210,3 +210,24 @@ def test_room_that_counts_as_ample_pays_for_every_action():
         assert not is_ample(budgets, 0, 0.999 * needed.max(), known, predicted)
         ample += is_ample(budgets, 0, 1e3 * needed.max(), known, predicted)
     assert ample > 200
+
+
+class FreeOnSundays(tr.Model):
+    """Thinks that the dear action is free in one context, give or take `width`."""
+
+    def __init__(self, width):
+        self.width = width
+
+    def predict(self, x, actions):
+        return np.where(actions == 1, 100.0 * (1 - x[0]), 0.5), self.width * actions
+
+    def learn(self, x, action, value):
+        pass
+
+
+@pytest.mark.parametrize(("width", "charged"), [(50.0, 40 * 9 / 12), (0.0, 0)])
+def test_an_unsure_prediction_is_charged_near_the_lowest_cost_heard(width, charged):
+    bandit = budgeted(10_000, range(2), horizon=10_000, model={"usd": FreeOnSundays(width)})
+    bandit.warm_start({"sunday": np.zeros(9), "action": np.ones(9, int), "usd": 40 + 10 * np.arange(9)})
+    entry = bandit.decide({"sunday": 1}, explain=True).explanation[1]
+    assert entry["predictions"]["usd"] == pytest.approx(charged)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Hashable, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -35,6 +36,7 @@ class Budgets(State):
     mean: Reals2
     variance: Reals2
     peak: Reals2
+    floor: Reals2  # a cost that the arm seldom goes under: its lowest, and less while there are few to go by
     worst: Reals  # the highest peak, or NaN while no cost has been heard
     estimated: Ints2  # open decisions that reserve a prediction
     blind: Ints2  # open decisions made before any cost of their arm was heard
@@ -73,12 +75,15 @@ class Budgets(State):
 
     def resize(self, settings: Settings, names: list[Hashable]) -> None:
         shape = len(self.total), len(names)
-        for name in ("heard", "mean", "variance", "peak", "estimated", "blind"):
+        for name in ("heard", "mean", "variance", "peak", "floor", "estimated", "blind"):
             setattr(self, name, grown(getattr(self, name), *shape))
         self.max_cost = np.empty(shape)
         for b, budget in enumerate(settings.all(Budget)):
             costs = budget.max_cost
             self.max_cost[b] = [costs.get(name) for name in names] if isinstance(costs, Mapping) else costs
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({"floor": np.zeros_like(state["peak"])} | state)  # format version 1 had none
 
     def set_total(self, b: int, total: float, decisions: int) -> None:
         self.total[b] = total
@@ -130,12 +135,14 @@ def book(budgets: Budgets, b: int, arm: int, source: int, value: float, held: fl
 @inlined
 def hear(budgets: Budgets, b: int, arm: int, cost: float) -> None:
     first = budgets.heard[b, arm] == 0
+    lowest = cost if first else min(cost, budgets.floor[b, arm] * (1 + 3 / budgets.heard[b, arm]))
     budgets.heard[b, arm] = min(budgets.heard[b, arm] + 1, budgets.memory)
     rate, gap = 1 / budgets.heard[b, arm], cost - budgets.mean[b, arm]
     budgets.mean[b, arm] += rate * gap
     budgets.variance[b, arm] = (1 - rate) * (budgets.variance[b, arm] + rate * gap * gap)
     faded = budgets.peak[b, arm] + (cost - budgets.peak[b, arm]) / budgets.memory
     budgets.peak[b, arm] = cost if first else max(cost, faded)
+    budgets.floor[b, arm] = max(lowest, 0.0) / (1 + 3 / budgets.heard[b, arm])
     if not budgets.worst[b] >= cost:
         budgets.worst[b] = cost
 
