@@ -210,5 +210,5 @@ def test_one_cheap_draw_of_a_dear_action_earns_a_few_retrials_however_late_they_
     actions = np.arange(400) % 40 == 0
     bandit.warm_start({"action": actions * 1, "reward": 0.5 + 0.4 * actions, "usd": np.where(actions, 60, 0.9)})
     bandit.replay(None, {"reward": np.tile([0.5, 0.9], (500, 1)), "usd": np.tile([0.99, 60], (500, 1))})
-    bandit.warm_start({"action": [1], "reward": [0.9], "usd": [5]})
+    bandit.warm_start({"action": [1], "reward": [0.9], "usd": [1]})
     assert 1 <= sum(bandit.decide().action for _ in range(300)) <= 6

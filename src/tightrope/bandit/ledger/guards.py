@@ -73,10 +73,14 @@ def _spare(books: Books, round: Round, r: int) -> None:
     budgets, b = books.budgets, books.rows.subject[r]
     outcome, pace = budgets.outcome[b], budgets.pace[b]
     if budgets.open[b] > 0 and budgets.heard.shape[1] > 1 and not math.isnan(budgets.worst[b]):
-        held = False
-        for a, heard in enumerate(budgets.heard[b]):
-            untried = heard == 0 and round.allowed[a] and math.isnan(round.known[outcome, a])
-            if untried and budgets.blind[b, a] > round.t // 200:
+        held, blind, most = False, budgets.blind[b], round.t // 200
+        for a in range(len(blind)):
+            if (
+                blind[a] > most
+                and budgets.heard[b, a] == 0
+                and round.allowed[a]
+                and math.isnan(round.known[outcome, a])
+            ):
                 books.reasons[a], held = ON_TRIAL, True
         if held:
             _apply(books, round)

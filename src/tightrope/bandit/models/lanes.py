@@ -5,7 +5,7 @@ a hundred numbers.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -18,6 +18,7 @@ from numba.extending import intrinsic
 LANES = 16
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
 _ZEROS = ir.Constant(_VECTOR, None)
+_INDEX = ir.IntType(32)
 _FUSED = ("contract",)
 
 
@@ -59,16 +60,30 @@ def _not_unrolled(module: Any) -> Any:
     return hint
 
 
-def _dot(_: Any, a: Any, b: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        total = cgutils.alloca_once_value(builder, _ZEROS)
-        with _blocks(context, builder, signature.args, args) as ((x, y), _):
+def _dots(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    """The dot product of each pair of arguments. They are summed side by side, in alternate lanes of one vector."""
+    totals = [cgutils.alloca_once_value(builder, _ZEROS) for _ in args[::2]]
+    with _blocks(context, builder, signature.args, args) as (blocks, _):
+        for total, x, y in zip(totals, blocks[::2], blocks[1::2], strict=True):
             builder.store(builder.fadd(builder.load(total), builder.fmul(x, y, flags=_FUSED), flags=_FUSED), total)
-        kind = ir.FunctionType(ir.FloatType(), [ir.FloatType(), _VECTOR])
-        reduce = cgutils.get_or_insert_function(builder.module, kind, f"llvm.vector.reduce.fadd.v{LANES}f32")
-        return builder.call(reduce, [ir.FloatType()(0), builder.load(total)], fastmath=("reassoc", "nsz"))
 
-    return numba.float32(a, b), generate
+    def pick(first: Any, second: Any, lanes: Sequence[int]) -> Any:
+        return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(_INDEX, len(lanes)), list(lanes)))
+
+    sums, count = builder.load(totals[0]), len(totals)
+    sums = pick(sums, builder.load(totals[-1]), [j // count + LANES * (j % count) for j in range(count * LANES)])
+    while (size := sums.type.count) > count:
+        sums = builder.fadd(pick(sums, sums, range(size // 2)), pick(sums, sums, range(size // 2, size)))
+    results = [builder.extract_element(sums, _INDEX(j)) for j in range(count)]
+    return results[0] if count == 1 else context.make_tuple(builder, signature.return_type, results)
+
+
+def _dot(_: Any, a: Any, b: Any) -> Any:
+    return numba.float32(a, b), _dots
+
+
+def _two_dots(_: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
+    return numba.types.UniTuple(numba.float32, 2)(a, b, c, d), _dots
 
 
 def _square(_: Any, target: Any, source: Any) -> Any:
@@ -85,8 +100,8 @@ def _adding(term: Callable[..., Any]) -> Callable[..., Any]:
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         (target, factor, *sources), kinds = args, signature.args
-        one = builder.insert_element(_ZEROS, factor, ir.IntType(32)(0))
-        factors = builder.shuffle_vector(one, one, ir.Constant(ir.VectorType(ir.IntType(32), LANES), None))
+        one = builder.insert_element(_ZEROS, factor, _INDEX(0))
+        factors = builder.shuffle_vector(one, one, ir.Constant(ir.VectorType(_INDEX, LANES), None))
         with _blocks(context, builder, (kinds[0], *kinds[2:]), (target, *sources)) as ((old, *blocks), place):
             builder.store(builder.fadd(old, term(builder, factors, *blocks), flags=_FUSED), place, align=4)
         return context.get_dummy_value()
@@ -107,6 +122,9 @@ def _add_above(_: Any, target: Any, amount: Any, values: Any, limits: Any) -> An
 
 dot: Callable[[np.ndarray, np.ndarray], float] = intrinsic(_dot)
 """`dot(a, b)`, over the length of `a`."""
+
+two_dots: Callable[..., tuple[float, float]] = intrinsic(_two_dots)
+"""`two_dots(a, b, c, d)` is `dot(a, b), dot(c, d)` for vectors of one length, and quicker."""
 
 square: Callable[[np.ndarray, np.ndarray], None] = intrinsic(_square)
 """`square(target, source)` is `target[:] = source**2`."""

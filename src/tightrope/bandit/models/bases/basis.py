@@ -89,11 +89,12 @@ def likeness(squared_distance: Any) -> Any:
 def _fill_terms(basis: Basis, x: np.ndarray, terms: np.ndarray) -> None:
     terms[0], at = 1, 1
     columns, centre, scale, reach = basis.number_column, basis.centre, basis.scale, basis.reach
-    in_order = len(columns) == len(x)  # the usual case, which needs no look-up and so is vectorised
-    for i in range(len(columns)):
-        value = (x[np.uint64(i if in_order else columns[i])] - centre[i]) * scale[i]
-        clipped = min(max(value, -reach[i]), reach[i])
-        terms[1 + i] = 0.0 if math.isnan(value) else clipped
+    if len(columns) == len(x):  # the usual case, which needs no look-up and so is vectorised
+        for i in range(len(columns)):
+            terms[1 + i] = _standardised(x[i], centre[i], scale[i], reach[i])
+    else:
+        for i, column in enumerate(columns):
+            terms[1 + i] = _standardised(x[column], centre[i], scale[i], reach[i])
     at += len(columns)
     if at == basis.linear and not len(basis.components):
         return
@@ -112,6 +113,12 @@ def _fill_terms(basis: Basis, x: np.ndarray, terms: np.ndarray) -> None:
     at += len(basis.codes)
     for i in range(len(basis.pairs)):
         terms[at + i] = terms[basis.pairs[i, 0]] * terms[basis.pairs[i, 1]]
+
+
+@inlined
+def _standardised(value: float, centre: float, scale: float, reach: float) -> float:
+    clipped = min(max((value - centre) * scale, -reach), reach)
+    return 0.0 if math.isnan(value) else clipped
 
 
 @inlined

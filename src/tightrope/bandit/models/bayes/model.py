@@ -18,7 +18,7 @@ from tightrope.bandit.models.bayes.evidence import Evidence
 from tightrope.bandit.models.bayes.updating import logistic, noise, update
 from tightrope.bandit.models.corrections.forest import Forest, correction
 from tightrope.bandit.models.history import History, remember
-from tightrope.bandit.models.lanes import aligned, dot, square
+from tightrope.bandit.models.lanes import aligned, dot, square, two_dots
 from tightrope.basics.arrays import square_root
 from tightrope.basics.compiling import inlined, routine
 from tightrope.basics.state import (
@@ -152,7 +152,7 @@ def _predict_roughly(model: Bayes, round: Round, start: int, stop: int) -> None:
                 mean[arm], width[arm] = weights[arm, 0], diagonal[arm, 0]
         else:
             for arm in range(len(mean)):
-                mean[arm], width[arm] = dot(phi, weights[arm]), dot(squares, diagonal[arm])
+                mean[arm], width[arm] = two_dots(phi, weights[arm], squares, diagonal[arm])
         if model.forest.trust[i] > 0:
             for arm in range(len(mean)):
                 mean[arm] += correction(model.forest, i, arm, phi)
