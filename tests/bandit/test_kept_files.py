@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import tightrope as tr
@@ -30,3 +31,4 @@ def test_a_kept_file_opens_as_it_was_and_carries_on(path):
     for _ in range(100):
         bandit.learn(bandit.decide(saved["context"]), click=0, usd=0.1, seconds=1)
     assert bandit.status().decisions == saved["decisions"] + 101
+    assert np.nanmax(bandit._parts.engine.books.budgets.floor) > 0

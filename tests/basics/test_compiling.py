@@ -92,11 +92,11 @@ def test_editing_a_callee_gives_its_callers_fresh_cache_names(toy):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="the user's cache folder is not set by the environment")
-def test_kernels_run_where_no_cache_folder_can_be_made(toy, tmp_path):
+def test_both_learners_run_where_no_cache_folder_can_be_made(toy, tmp_path):
     # File modes do not stop root, but nobody can make a folder where a file stands.
     folder, environment = toy
-    for place in (folder, folder.parent / "basics"):
+    for place in {path.parent for path in folder.parent.rglob("*.py")}:
         (place / "__pycache__").touch()
     (home := tmp_path / "home").touch()
-    assert run(TOY, environment | {"HOME": str(home), "XDG_CACHE_HOME": str(home)})[0] == 20
+    assert run(LEARNERS, environment | {"HOME": str(home), "XDG_CACHE_HOME": str(home)})[0] == 300
     assert not list(tmp_path.rglob("*.nb[ic]"))

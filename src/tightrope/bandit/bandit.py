@@ -94,9 +94,8 @@ class Bandit(saving.Saved):
         `action_features` and each entry of `known` have a row or a value for each available action, in the order of
         `among`. Repeating an `id` returns the first decision again and charges nothing.
         """
-        parts, lock, decide = self._parts, self._lock, self._decide
-        try:
-            lock.acquire()  # `with` would add a twentieth to a small round
+        parts, decide = self._parts, self._decide
+        with self._lock:
             if id is not None and (earlier := parts.recall(id := checked_id(id))):
                 earlier.context = copy.copy(context)
                 return earlier
@@ -125,8 +124,6 @@ class Bandit(saving.Saved):
             if explain:
                 decision.explanation = status.explanation(parts, 0 if action_features is None else offered)
             return decision
-        finally:
-            lock.release()
 
     def learn(
         self, /, decision: Decision | int | str, outcomes: Mapping[str, float] | None = None, **more: float
@@ -134,9 +131,8 @@ class Bandit(saving.Saved):
         """Report some or all of a decision's outcomes, in any order and at any time until it expires."""
         if outcomes is not None or not more:
             more = requests.merged(outcomes, more)
-        lock, learn, key = self._lock, self._learn, decision.id if type(decision) is Decision else decision
-        try:
-            lock.acquire()
+        learn, key = self._learn, decision.id if type(decision) is Decision else decision
+        with self._lock:
             if type(key) is int and not self._ids.named and 0 < key < 10**15:
                 made = key - self._base
             else:
@@ -156,8 +152,6 @@ class Bandit(saving.Saved):
                 raise
             if result := learn(self._address, made):
                 check(self._parts, result, key)
-        finally:
-            lock.release()
 
     def decide_many(
         self, contexts: Any, *, among: Any = None, action_features: Any = None, known: Any = None, ids: Any = None

@@ -191,4 +191,4 @@ def _bound(estimates: Estimates, round: Round, start: int, stop: int) -> None:
             means, widths = mean[rows.outcome[r], start:stop], width[rows.outcome[r], start:stop]
             for a in range(len(cost)):
                 floor = min(floors[a], means[a] + widths[a]) if floors[a] > 0 else -math.inf
-                means[a], cost[a] = max(means[a], floor), max(cost[a], offset + floor)
+                cost[a] = max(cost[a], offset + floor)

@@ -225,9 +225,9 @@ class FreeOnSundays(tr.Model):
         pass
 
 
-@pytest.mark.parametrize(("width", "charged"), [(50.0, 40 * 9 / 12), (0.0, 0)])
-def test_an_unsure_prediction_is_charged_near_the_lowest_cost_heard(width, charged):
+@pytest.mark.parametrize(("width", "bound"), [(50.0, 40 * 9 / 12), (10.0, 10), (0.0, 0)])
+def test_an_unsure_cost_is_not_hoped_to_be_far_below_the_lowest_heard(width, bound):
     bandit = budgeted(10_000, range(2), horizon=10_000, model={"usd": FreeOnSundays(width)})
     bandit.warm_start({"sunday": np.zeros(9), "action": np.ones(9, int), "usd": 40 + 10 * np.arange(9)})
-    entry = bandit.decide({"sunday": 1}, explain=True).explanation[1]
-    assert entry["predictions"]["usd"] == pytest.approx(charged)
+    assert bandit.decide({"sunday": 1}, explain=True).explanation[1]["predictions"]["usd"] == 0
+    assert bandit._parts.engine.round.cost[0, 1] == pytest.approx(bound - 1)  # less the even spend

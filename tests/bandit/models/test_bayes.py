@@ -212,3 +212,19 @@ def test_one_cheap_draw_of_a_dear_action_earns_a_few_retrials_however_late_they_
     bandit.replay(None, {"reward": np.tile([0.5, 0.9], (500, 1)), "usd": np.tile([0.99, 60], (500, 1))})
     bandit.warm_start({"action": [1], "reward": [0.9], "usd": [1]})
     assert 1 <= sum(bandit.decide().action for _ in range(300)) <= 6
+
+
+@pytest.mark.parametrize(
+    ("model", "before", "key", "rounds"),
+    [(tr.Linear(), {"x": 0}, "new", 300), (tr.Kernel(), {}, "new", 300), (tr.Linear(), {"kind": "old"}, "kind", 2_000)],
+    ids=["key", "first key", "label"],
+)
+def test_what_appears_late_is_soon_used(model, before, key, rounds):
+    random = np.random.default_rng(0)
+    past = {name: random.random(6_200) if value == 0 else [value] * 6_200 for name, value in before.items()}
+    bandit = taught(model, past, 0.1 * random.normal(size=6_200))
+    bits = np.arange(rounds) % 2
+    later = {name: column[:rounds] for name, column in past.items()} | {key: np.array(["off", "on"])[bits]}
+    bandit.warm_start(later | {"action": np.zeros(rounds, int), "reward": bits - 0.5})
+    on, off = (belief(bandit, before | {key: label})[0] for label in ("on", "off"))
+    assert on - off == pytest.approx(1, abs=0.15)

@@ -83,7 +83,7 @@ class Budgets(State):
             self.max_cost[b] = [costs.get(name) for name in names] if isinstance(costs, Mapping) else costs
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__({"floor": np.zeros_like(state["peak"])} | state)  # format version 1 had none
+        super().__setstate__({"floor": np.full_like(state["peak"], np.nan)} | state)  # format version 1 had none
 
     def set_total(self, b: int, total: float, decisions: int) -> None:
         self.total[b] = total
@@ -135,7 +135,8 @@ def book(budgets: Budgets, b: int, arm: int, source: int, value: float, held: fl
 @inlined
 def hear(budgets: Budgets, b: int, arm: int, cost: float) -> None:
     first = budgets.heard[b, arm] == 0
-    lowest = cost if first else min(cost, budgets.floor[b, arm] * (1 + 3 / budgets.heard[b, arm]))
+    known = not (first or math.isnan(budgets.floor[b, arm]))
+    lowest = min(cost, budgets.floor[b, arm] * (1 + 3 / budgets.heard[b, arm])) if known else cost
     budgets.heard[b, arm] = min(budgets.heard[b, arm] + 1, budgets.memory)
     rate, gap = 1 / budgets.heard[b, arm], cost - budgets.mean[b, arm]
     budgets.mean[b, arm] += rate * gap

@@ -47,8 +47,8 @@ def is_stale(basis: Basis, x: np.ndarray, layout: Layout) -> bool:
     """Whether these rows hold something that the basis cannot express: a new key, label or range of values."""
     low, high = grown(basis.usual, 2, x.shape[1], fill=np.nan)
     varied = low < high
-    # A large share of the rows shows in a few hundred of them.
-    for columns, rows, share, fewest in ((varied, x[:: len(x) // 256 + 1], 0.3, 8), (~varied, x, 0.005, 4)):
+    # A large share of the rows shows in a few hundred of them. An odd stride sees both of two alternating sources.
+    for columns, rows, share, fewest in ((varied, x[:: len(x) // 256 | 1], 0.3, 8), (~varied, x, 0.005, 4)):
         columns = np.flatnonzero(columns & ~layout.labels)
         values = rows[:, columns]
         outside = ~np.isnan(values) & ~((low[columns] <= values) & (values <= high[columns]))

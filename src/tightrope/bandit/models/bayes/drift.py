@@ -14,7 +14,7 @@ from tightrope.basics.state import Flags2, Reals2, Reals3, State
 _ALARM, _ALLOWANCE = 30.0, 0.3
 _CERTAIN = 14.0  # nats
 _STREAK = 2
-_RETRIALS = 4  # decisions; waiting for the retrial's outcome instead would repeat it until then
+RETRIALS = 4  # decisions; waiting for the retrial's outcome instead would repeat it until then
 
 
 class Changes(State):
@@ -63,7 +63,7 @@ def watch_drops(
         changes.streak[i, arm] = changes.retrial[i, arm] = 0.0
         return
     changes.streak[i, arm] += math.log((counts[arm] + 2) / max(drops[arm], 1.0))
-    changes.retrial[i, arm] = t + _RETRIALS
+    changes.retrial[i, arm] = t + RETRIALS
     if changes.streak[i, arm] > _CERTAIN:
         changes.restart[i, arm], changes.restarted[i, arm] = changes.since[i, arm, _STREAK], True
         changes.streak[i, arm] = changes.retrial[i, arm] = 0.0

@@ -13,7 +13,7 @@ from tightrope.bandit.messages import Lesson, Round
 from tightrope.bandit.models.base import Layout, Model
 from tightrope.bandit.models.bases.basis import Basis, expand
 from tightrope.bandit.models.bayes import refitting
-from tightrope.bandit.models.bayes.drift import Changes
+from tightrope.bandit.models.bayes.drift import RETRIALS, Changes
 from tightrope.bandit.models.bayes.evidence import Evidence
 from tightrope.bandit.models.bayes.updating import logistic, noise, update
 from tightrope.bandit.models.corrections.forest import Forest, correction
@@ -184,4 +184,4 @@ def _to_outcomes(model: Bayes, t: int, i: int, first: int, mean: np.ndarray, wid
     for a in range(len(mean)):
         level = origin[a] + mean[a]
         level = mean[a] = overall if math.isnan(level) else level
-        width[a] += 2 * abs(level) if t < retrial[a] else 0.0
+        width[a] += 2 * abs(level) if (t < retrial[a]) & (retrial[a] <= t + RETRIALS) else 0.0

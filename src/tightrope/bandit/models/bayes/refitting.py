@@ -43,7 +43,10 @@ def resize(model: "Bayes", layout: Layout) -> None:
         model.evidence = [Evidence(bool(top)) for top in model.top]
         model.folded = model.chosen = model.solved = model.faded = 0
     model.labels, model.of_action, model.memory = layout.labels, layout.of_action, layout.memory
-    model.history.make_room(model.next_refit, len(layout.labels) * model.contextual)
+    columns = len(layout.labels) * model.contextual
+    if columns > model.history.x.shape[1]:
+        model.next_refit = schedule.after_new_column(model)
+    model.history.make_room(model.next_refit, columns)
     # A model that sees no features can tell named actions apart only by giving each an arm.
     arms = layout.arms if model.contextual else max(layout.arms, layout.named)
     model.pooled = arms == 1

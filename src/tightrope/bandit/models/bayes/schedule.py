@@ -24,6 +24,11 @@ def next_refit(model: "Bayes") -> int:
     return history.rows + math.ceil(min(gap, history.capacity))
 
 
+def after_new_column(model: "Bayes") -> int:
+    """A new key counts from the next refit, so that comes as soon as the key has some rows."""
+    return min(model.next_refit, model.history.rows + min(max(model.history.rows // 20, FIRST), 256))
+
+
 def posterior_is_due(model: "Bayes") -> bool:
     return model.memory < math.inf or model.history.rows >= (1 + _growth(model)) * model.solved
 
@@ -37,5 +42,6 @@ def trees_are_due(model: "Bayes", reshaped: bool) -> bool:
 
 
 def _growth(model: "Bayes") -> float:
-    """The share by which the data grow between refits. A plain linear fit needs them only to improve its prior."""
-    return 0.3 if is_curved(model) or model.top.any() else 2.0
+    """The share by which the data grow between refits. A linear fit to plain numbers needs them only for its prior."""
+    plain = len(model.basis.number_column) == model.history.x.shape[1]  # so no new label can be waiting for a term
+    return 2.0 if plain and not is_curved(model) and not model.top.any() else 0.3
