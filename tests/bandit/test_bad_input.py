@@ -1,5 +1,6 @@
 """Bad input gets one message that names the cause, and changes nothing."""
 
+import threading
 from datetime import date, timedelta
 from math import inf, nan
 
@@ -191,3 +192,15 @@ def test_arrays_are_checked_on_the_quick_path_too(context):
     with pytest.raises(ValueError, match="context"):
         bandit.decide(context)
     assert bandit.decide(np.ones(2)) == twin.decide(np.ones(2))
+
+
+@pytest.mark.parametrize("call", [lambda bandit: bandit.decide(), lambda bandit: bandit.learn(1, reward=1.0)])
+def test_an_interrupt_while_waiting_for_another_thread_stays_an_interrupt(call):
+    class Busy(type(threading.RLock())):
+        def acquire(self):
+            raise KeyboardInterrupt
+
+    bandit = tr.Bandit(["a"])
+    bandit._lock = Busy()
+    with pytest.raises(KeyboardInterrupt):
+        call(bandit)

@@ -28,7 +28,7 @@ from tightrope.basics.checks import whole
 from tightrope.basics.compiling import direct
 from tightrope.basics.errors import BudgetExhausted
 
-_FLOAT = np.dtype(float)
+_FLOAT, _LOWEST = np.dtype(float), -LARGEST
 
 
 class Bandit(saving.Saved):
@@ -94,8 +94,9 @@ class Bandit(saving.Saved):
         `action_features` and each entry of `known` have a row or a value for each available action, in the order of
         `among`. Repeating an `id` returns the first decision again and charges nothing.
         """
-        parts, decide = self._parts, self._decide
-        with self._lock:
+        parts, lock, decide = self._parts, self._lock, self._decide
+        try:
+            lock.acquire()  # `with`, here and in `learn`, would add a twentieth to a small round
             if id is not None and (earlier := parts.recall(id := checked_id(id))):
                 earlier.context = copy.copy(context)
                 return earlier
@@ -124,6 +125,11 @@ class Bandit(saving.Saved):
             if explain:
                 decision.explanation = status.explanation(parts, 0 if action_features is None else offered)
             return decision
+        finally:
+            try:  # noqa: SIM105
+                lock.release()
+            except RuntimeError:  # an interrupt came before it was acquired
+                pass
 
     def learn(
         self, /, decision: Decision | int | str, outcomes: Mapping[str, float] | None = None, **more: float
@@ -131,8 +137,9 @@ class Bandit(saving.Saved):
         """Report some or all of a decision's outcomes, in any order and at any time until it expires."""
         if outcomes is not None or not more:
             more = requests.merged(outcomes, more)
-        learn, key = self._learn, decision.id if type(decision) is Decision else decision
-        with self._lock:
+        lock, learn, key = self._lock, self._learn, decision.id if type(decision) is Decision else decision
+        try:
+            lock.acquire()
             if type(key) is int and not self._ids.named and 0 < key < 10**15:
                 made = key - self._base
             else:
@@ -142,7 +149,7 @@ class Bandit(saving.Saved):
             report, index = self._report, self._index
             try:
                 for name, value in more.items():
-                    if isinstance(value, float) and -LARGEST <= value <= LARGEST and name in index:
+                    if isinstance(value, float) and _LOWEST <= value <= LARGEST and name in index:
                         report[index[name]] = value
                     else:
                         outcome, value = requests.outcome(self._parts, name, value)
@@ -152,6 +159,11 @@ class Bandit(saving.Saved):
                 raise
             if result := learn(self._address, made):
                 check(self._parts, result, key)
+        finally:
+            try:  # noqa: SIM105
+                lock.release()
+            except RuntimeError:  # an interrupt came before it was acquired
+                pass
 
     def decide_many(
         self, contexts: Any, *, among: Any = None, action_features: Any = None, known: Any = None, ids: Any = None
