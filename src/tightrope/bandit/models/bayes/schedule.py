@@ -16,10 +16,12 @@ def is_curved(model: "Bayes") -> bool:
 def next_refit(model: "Bayes") -> int:
     history, arms = model.history, model.count.shape[1]
     cost = arms * len(model.basis.kinds) * max(arms / 40, 0.5)  # of a refit, in rounds
-    if is_curved(model):
-        cheap = min(0.3 * cost, 3 * history.rows)
-    else:  # its rounds are so quick that a refit's fixed cost counts; with no features there is no prior to improve
-        cheap = min(cost + 500 if history.x.shape[1] else math.inf, 7 * history.rows)
+    if not history.x.shape[1]:  # no features, no prior to improve
+        cheap: float = (7 if _is_plain(model) else 3) * history.rows
+    elif _is_plain(model):  # its rounds are so quick that a refit's fixed cost counts
+        cheap = min(cost + 500, 7 * history.rows)
+    else:
+        cheap = min(0.3 * cost if is_curved(model) else cost, 3 * history.rows)
     gap = max(min(_growth(model) * history.rows, model.memory / 8), min(cheap, model.memory / 2), FIRST)
     return history.rows + math.ceil(min(gap, history.capacity))
 
@@ -42,6 +44,11 @@ def trees_are_due(model: "Bayes", reshaped: bool) -> bool:
 
 
 def _growth(model: "Bayes") -> float:
-    """The share by which the data grow between refits. A linear fit to plain numbers needs them only for its prior."""
-    plain = len(model.basis.number_column) == model.history.x.shape[1]  # so no new label can be waiting for a term
-    return 2.0 if plain and not is_curved(model) and not model.top.any() else 0.3
+    """The share by which the data grow between refits."""
+    return 2.0 if _is_plain(model) else 0.3
+
+
+def _is_plain(model: "Bayes") -> bool:
+    """A linear fit to numbers alone, or to nothing, which needs refits only to improve its prior."""
+    numbers = len(model.basis.number_column) == model.history.x.shape[1]
+    return numbers and not is_curved(model) and not model.top.any()
