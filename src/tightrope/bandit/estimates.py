@@ -71,6 +71,7 @@ def estimate(estimates: Estimates, round: Round) -> None:
     left = 1 - round.t / round.horizon
     hope = max(left, 0.1) if estimates.tapers and left > 0 else 1.0
     estimates.reward_errors, estimates.cost_errors = hope * estimates.optimism, hope * estimates.cost_optimism
+    round.direction = estimates.direction
     for address in estimates.addresses:
         state_at(address, estimates.first).estimate(round)
     _bound(estimates, round, 0, len(round.allowed))

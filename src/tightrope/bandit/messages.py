@@ -15,6 +15,7 @@ class Round(Message):
     t: Int  # decisions so far
     horizon: Real  # infinite if there is none
     memory: Real
+    direction: Real  # 1 if the objective, outcome 0, is maximised, and -1 if it is minimised
 
     # The request.
     shared: Flag  # each action has its own features, and one model serves them all

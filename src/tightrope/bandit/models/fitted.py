@@ -12,6 +12,7 @@ from tightrope.bandit.models.bases.basis import Basis, expand
 from tightrope.bandit.models.bases.choosing import is_stale, linear_basis
 from tightrope.bandit.models.history import History, remember
 from tightrope.bandit.models.lanes import aligned, padded
+from tightrope.bandit.models.luck import least_noise, rarity_of, starvation, trials_due
 from tightrope.basics.compiling import inlined
 from tightrope.basics.state import Int, Ints, Real, Reals, Reals2, Singles, python_step, step
 
@@ -43,6 +44,7 @@ class Fitted(Model):
     precision: Reals2
     overall_mean: Real
     overall_spread: Real
+    overall_third: Real  # moment
 
     layout: tuple[int, np.ndarray, np.ndarray, float]
     rows: list[np.ndarray]  # each arm's rows at its last fit: time, value, then the features
@@ -85,6 +87,7 @@ class Fitted(Model):
         history, basis = self.history, self.basis
         values = history.y[: history.rows, 0]
         self.overall_mean, self.overall_spread = values.mean(), spread(values.var(), values.mean())
+        self.overall_third = np.mean((values - self.overall_mean) ** 3)
         arms = [lesson.arm]
         if history.rows >= self.next_review:
             basis, arms = self._review()
@@ -161,8 +164,12 @@ def outline(model: Fitted, round: Round, action: int) -> int:
     leverage, phi, centre, precision = 1 / model.count[arm], model.phi, model.centre[arm], model.precision[arm]
     for j in range(len(centre)):
         leverage += (phi[j] - centre[j]) ** 2 * precision[j]
-    round.mean[outcome, action] = model.level[arm]
-    round.width[outcome, action] = math.sqrt(noise(model, arm) * leverage)
+    error, variance, count = noise(model, arm), model.overall_spread**2, model.count[arm]
+    if outcome == 0:
+        rarity = rarity_of(round.direction * model.overall_third, variance)
+        leverage *= starvation(trials_due(min(model.history.rows, round.memory), len(model.count), rarity), count)
+        error = max(error, least_noise(variance, count, rarity))
+    round.mean[outcome, action], round.width[outcome, action] = model.level[arm], math.sqrt(error * leverage)
     return arm
 
 

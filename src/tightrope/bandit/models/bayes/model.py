@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from tightrope.bandit.messages import Lesson, Round
+from tightrope.bandit.messages import Lesson, Round, grown
 from tightrope.bandit.models.base import Layout, Model
 from tightrope.bandit.models.bases.basis import Basis, expand
 from tightrope.bandit.models.bayes import refitting
@@ -19,6 +19,7 @@ from tightrope.bandit.models.bayes.updating import logistic, noise, update
 from tightrope.bandit.models.corrections.forest import Forest, correction
 from tightrope.bandit.models.history import History, remember
 from tightrope.bandit.models.lanes import aligned, dot, square, two_dots
+from tightrope.bandit.models.luck import least_noise, rarity_of, starvation, trials_due
 from tightrope.basics.arrays import square_root
 from tightrope.basics.compiling import inlined, routine
 from tightrope.basics.state import (
@@ -61,7 +62,7 @@ class Bayes(Model):
     count: Reals2
     residual: Reals2
     top: Reals  # a logistic outcome's value besides 0; 0 for the other outcomes
-    overall: Reals2  # each outcome's weight, mean, variance and never-zero variance, over all arms
+    overall: Reals2  # each outcome's weight, mean, variance, never-zero variance and third moment, over all arms
 
     evidence: list[Evidence]
     labels: np.ndarray
@@ -87,6 +88,7 @@ class Bayes(Model):
         if "forest" not in state:  # format version 1
             shape = state["weights"].shape
             state = state | {"forest": Forest(*shape[:2]), "pull": np.zeros(shape), "waiting": np.zeros(shape[:2])}
+            state["overall"] = grown(state["overall"], shape[0], 5)
         super().__setstate__(state)
         for name in ("weights", "diagonal", "root", "pull", "phi", "squares", "half", "gain"):
             setattr(self, name, aligned(*state[name].shape))
@@ -118,7 +120,7 @@ class Bayes(Model):
                 mean, width = round.mean[outcome, action : action + 1], round.width[outcome, action : action + 1]
                 lift = correction(self.forest, i, arm, phi) if round.shared else self.forest.latest[i, arm]
                 mean[0], width[0] = dot(phi, self.weights[i, arm]) + lift, leverage
-                _to_outcomes(self, round.t, i, arm, mean, width)
+                _to_outcomes(self, round, i, arm, mean, width)
 
     @step
     def absorb(self, lesson: Lesson) -> None:
@@ -156,19 +158,19 @@ def _predict_roughly(model: Bayes, round: Round, start: int, stop: int) -> None:
         if model.forest.trust[i] > 0:
             for arm in range(len(mean)):
                 mean[arm] += correction(model.forest, i, arm, phi)
-        _to_outcomes(model, round.t, i, 0, mean, width)
+        _to_outcomes(model, round, i, 0, mean, width)
 
 
 @routine
-def _to_outcomes(model: Bayes, t: int, i: int, first: int, mean: np.ndarray, width: np.ndarray) -> None:
+def _to_outcomes(model: Bayes, round: Round, i: int, first: int, mean: np.ndarray, width: np.ndarray) -> None:
     """Turn the linear predictions and leverages of the arms from `first` on into means and widths."""
-    count, top, (heard, overall, _, variance) = model.count[i, first:], model.top[i], model.overall[i]
-    # A few unlucky outcomes can hide an arm's merit for good, so one with far less data than is due gets wider.
+    count, top, (heard, overall, _, variance, third) = model.count[i, first:], model.top[i], model.overall[i]
+    t, rarity = round.t, 0.0
     if model.outcomes[i] == 0:
-        worth = 1.0 if top == 0 else min(2 * math.sqrt(variance) / abs(top), 1.0)  # a trial of a rare event says less
-        due = min(1.2 * math.sqrt(heard) / worth, 0.5 * heard / model.count.shape[1])
+        rarity = rarity_of(round.direction * third if top == 0 else abs(third), variance)
+        due = trials_due(heard, model.count.shape[1], rarity)
         for a in range(len(mean)):
-            width[a] *= max(due / (count[a] + 1), 1.0)
+            width[a] *= starvation(due, count[a])
     if top != 0:
         for a in range(len(mean)):
             chance = logistic(mean[a])
@@ -179,7 +181,7 @@ def _to_outcomes(model: Bayes, t: int, i: int, first: int, mean: np.ndarray, wid
         return
     origin, residual, retrial = model.origin[i, first:], model.residual[i, first:], model.changes.retrial[i, first:]
     for a in range(len(mean)):
-        width[a] *= noise(residual[a], count[a], variance)
+        width[a] *= max(noise(residual[a], count[a], variance), least_noise(variance, count[a], rarity))
     square_root(width)
     for a in range(len(mean)):
         level = origin[a] + mean[a]

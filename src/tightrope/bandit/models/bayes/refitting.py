@@ -39,7 +39,7 @@ def resize(model: "Bayes", layout: Layout) -> None:
             schedule.FIRST,
         )
         model.top = np.full(outcomes, float(model.link == "logistic"))
-        model.overall = np.tile([0.0, 0, 0, 1], (outcomes, 1))
+        model.overall = np.tile([0.0, 0, 0, 1, 0], (outcomes, 1))
         model.evidence = [Evidence(bool(top)) for top in model.top]
         model.folded = model.chosen = model.solved = model.faded = 0
     model.labels, model.of_action, model.memory = layout.labels, layout.of_action, layout.memory
@@ -147,7 +147,7 @@ def _kernel_size(model: "Bayes") -> int:
 
 def _beliefs(model: "Bayes", basis: np.ndarray) -> np.ndarray:
     """How each arm's outcomes vary over these rows, in units of their noise, weighted by the arm's data."""
-    noise = np.where(model.top[:, None] != 0, 4, (model.residual + model.overall[:, 3:]) / (model.count + 1))
+    noise = np.where(model.top[:, None] != 0, 4, (model.residual + model.overall[:, 3:4]) / (model.count + 1))
     scale = np.sqrt(model.count / np.maximum(model.count.sum(1, keepdims=True), 1) / noise)
     beliefs = basis @ (model.weights[..., : basis.shape[1]] * scale[..., None]).reshape(scale.size, -1).T
     beliefs = beliefs - beliefs.mean(0)
