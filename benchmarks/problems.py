@@ -110,6 +110,15 @@ def clicks() -> Problem:
     return simulated(features, expected, rng.binomial(1, expected), np.array([0, 2e-3, 3e-3, 5e-3]), (1e-3,), rng)
 
 
+def sales() -> Problem:
+    """Make no offer, or one of four. About one in 25 is taken, and the sums that buyers spend vary widely."""
+    rng = np.random.default_rng(7)
+    x = rng.normal(size=(15_000, 3))
+    chance = np.c_[np.zeros(len(x)), expit(np.array([-3.8, -3.5, -3.2, -2.9]) + x @ rng.normal(0, 0.4, (3, 4)))]
+    reward = rng.binomial(1, chance) * rng.gamma(2, 30, chance.shape)
+    return simulated(x, 60 * chance, reward, np.array([0, 1, 1.2, 1.5, 2]), (0.6,), rng)
+
+
 def referral(features: pl.DataFrame, labels, rates: tuple[float, ...]) -> Problem:
     """Pass for nothing, or pay a constructed fee to one specialist for each class. The right one earns 1."""
     classes, label = np.unique(labels, return_inverse=True)
@@ -158,7 +167,7 @@ def ranking(path: Path) -> Problem:
 
 
 def catalogue(data: Path | None) -> dict[str, Callable[[], Problem]]:
-    problems = {make.__name__: make for make in (linear, nonlinear, embeddings, sparse, clicks)} | {
+    problems = {make.__name__: make for make in (linear, nonlinear, embeddings, sparse, clicks, sales)} | {
         "digits": partial(bundled, datasets.load_digits, (0.8, 2)),
         "cancer": partial(bundled, datasets.load_breast_cancer, (1,)),
     }

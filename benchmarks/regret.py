@@ -73,7 +73,7 @@ def main() -> None:
     parser.add_argument("--data", type=Path, help="the folder of the files named in problems.py")
     parser.add_argument("--learners", nargs="+", choices=LEARNERS, default=list(LEARNERS))
     parser.add_argument("--problems", nargs="+", choices=catalogue(Path()))
-    parser.add_argument("--seeds", type=int, default=4, help="how many shuffles of the rows")
+    parser.add_argument("--seeds", type=int, default=12, help="how many shuffles of the rows")
     parser.add_argument("--search", action="store_true", help=f"search on from the peers' settings in {TUNED.name}")
     options = parser.parse_args()
     problems, names = catalogue(options.data), options.learners
