@@ -27,7 +27,7 @@ def read(request, tmp_path, monkeypatch):
     [
         TEXT,
         SPARSE,
-        gzip.compress(TEXT),
+        gzip.compress(TEXT, mtime=0),
         codecs.BOM_UTF8 + TEXT.replace(b"\n", b"\r\n"),
         b"# caf\xe9\n\n" + TEXT.replace(b" ", b"\t") + b"\n\n",
     ],
@@ -52,7 +52,9 @@ def test_a_bad_line_is_named(read, line):
         read(TEXT + line + b"\n" + TEXT)
 
 
-@pytest.mark.parametrize(("content", "cause"), [(b"\n", "no documents"), (gzip.compress(TEXT)[:-12], "cut short")])
+@pytest.mark.parametrize(
+    ("content", "cause"), [(b"\n", "no documents"), (gzip.compress(TEXT, mtime=0)[:-12], "cut short")]
+)
 def test_a_bad_file_is_named(read, content, cause):
     with pytest.raises(ValueError, match=cause):
         read(content)
