@@ -87,7 +87,8 @@ class Fitted(Model):
         history, basis = self.history, self.basis
         values = history.y[: history.rows, 0]
         self.overall_mean, self.overall_spread = values.mean(), spread(values.var(), values.mean())
-        self.overall_third = np.mean((values - self.overall_mean) ** 3)
+        gaps = values - self.overall_mean
+        self.overall_third = np.mean(gaps * gaps * gaps)  # `** 3` is many times slower
         arms = [lesson.arm]
         if history.rows >= self.next_review:
             basis, arms = self._review()

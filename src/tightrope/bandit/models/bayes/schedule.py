@@ -17,11 +17,11 @@ def next_refit(model: "Bayes") -> int:
     history, arms = model.history, model.count.shape[1]
     cost = arms * len(model.basis.kinds) * max(arms / 40, 0.5)  # of a refit, in rounds
     if not history.x.shape[1]:  # no features, no prior to improve
-        cheap: float = (7 if _is_plain(model) else 3) * history.rows
-    elif _is_plain(model):  # its rounds are so quick that a refit's fixed cost counts
-        cheap = min(cost + 500, 7 * history.rows)
-    else:
-        cheap = min(0.3 * cost if is_curved(model) else cost, 3 * history.rows)
+        cost = math.inf
+    elif is_curved(model):
+        cost *= 0.3
+    # A plain model's rounds are so quick that a refit's fixed cost counts.
+    cheap = min(cost + 500, 7 * history.rows) if _is_plain(model) else min(cost, 3 * history.rows)
     gap = max(min(_growth(model) * history.rows, model.memory / 8), min(cheap, model.memory / 2), FIRST)
     return history.rows + math.ceil(min(gap, history.capacity))
 

@@ -36,6 +36,7 @@ def update(model: "Bayes", i: int, arm: int, value: float, t: int) -> None:
     overall[0] = min(overall[0] + 1, model.memory)
     rate, gap = 1 / overall[0], value - overall[1]
     overall[1] += rate * gap
+    # The third moment goes first, as it needs the old variance.
     overall[4] = (1 - rate) * (overall[4] + rate * gap * ((1 - 2 * rate) * gap * gap - 3 * overall[2]))
     overall[2] = (1 - rate) * (overall[2] + rate * gap * gap)
     overall[3] = never_zero(overall[2], overall[1])
