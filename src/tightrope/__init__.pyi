@@ -1,4 +1,6 @@
 from . import baselines as baselines
+from ._utils.errors import BudgetExhausted as BudgetExhausted
+from ._utils.errors import UnknownDecision as UnknownDecision
 from .bandit.bandit import Bandit as Bandit
 from .bandit.constraints import Average as Average
 from .bandit.constraints import Budget as Budget
@@ -6,7 +8,6 @@ from .bandit.constraints import Parity as Parity
 from .bandit.constraints import Share as Share
 from .bandit.decisions import Decision as Decision
 from .bandit.decisions import Decisions as Decisions
-from .bandit.messages import Round as Round
 from .bandit.models.base import Model as Model
 from .bandit.models.kernel import Kernel as Kernel
 from .bandit.models.linear import Linear as Linear
@@ -18,9 +19,8 @@ from .bandit.policies.auto import AutoOptimistic3 as AutoOptimistic3
 from .bandit.policies.base import Policy as Policy
 from .bandit.policies.best_of_both import BestOfBoth as BestOfBoth
 from .bandit.policies.optimistic3 import Optimistic3 as Optimistic3
+from .bandit.round import Round as Round
 from .bandit.status import Status as Status
-from .basics.errors import BudgetExhausted as BudgetExhausted
-from .basics.errors import UnknownDecision as UnknownDecision
 from .convex.domains import Ball as Ball
 from .convex.domains import Box as Box
 from .convex.domains import Product as Product

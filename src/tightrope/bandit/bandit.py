@@ -13,6 +13,11 @@ from typing import Any, Self
 
 import numpy as np
 
+from tightrope._jit.compiling import direct
+from tightrope._persist import archive
+from tightrope._utils.arrays import LARGEST
+from tightrope._utils.errors import BudgetExhausted
+from tightrope._utils.validation import whole
 from tightrope.bandit import batches, changes, engine, replays, requests, settling, status
 from tightrope.bandit.constraints import Constraint
 from tightrope.bandit.decisions import Decision, Decisions, checked_id
@@ -22,16 +27,11 @@ from tightrope.bandit.parts import Parts
 from tightrope.bandit.policies.base import Policy
 from tightrope.bandit.refusals import check
 from tightrope.bandit.settings import Settings
-from tightrope.basics import saving
-from tightrope.basics.arrays import LARGEST
-from tightrope.basics.checks import whole
-from tightrope.basics.compiling import direct
-from tightrope.basics.errors import BudgetExhausted
 
 _FLOAT, _LOWEST = np.dtype(float), -LARGEST
 
 
-class Bandit(saving.Saved):
+class Bandit(archive.Saved):
     """Chooses among actions, learns from named outcomes and keeps to long-term limits. Safe to share between threads.
 
     Args:
@@ -247,7 +247,7 @@ class Bandit(saving.Saved):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the whole state, open decisions included, for `tr.load`."""
         with self._lock:
-            saving.write(path, self)
+            archive.write(path, self)
 
     def fresh(self, **changes: Any) -> Self:
         """A bandit with these settings, and any changes to them, that has learned and spent nothing."""
@@ -333,7 +333,7 @@ class Bandit(saving.Saved):
     def _expire(self) -> None:
         if self._engine.books.expiry_seconds < math.inf:
             settling.expire(self._engine, self._now())
-            self._engine.lesson.raise_failure()
+            self._engine.observation.raise_failure()
 
     @contextmanager
     def _changing(self, expire: bool = True) -> Iterator[Parts]:

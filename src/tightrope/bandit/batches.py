@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from tightrope._utils.errors import BudgetExhausted
 from tightrope.bandit import loops, requests, settling
-from tightrope.bandit.columns import as_columns, encode_many
 from tightrope.bandit.decisions import Decisions, checked_id
+from tightrope.bandit.inputs.columns import as_columns, encode_many
 from tightrope.bandit.parts import Parts
 from tightrope.bandit.refusals import check
 from tightrope.bandit.settings import listed
-from tightrope.basics.errors import BudgetExhausted
 
 _MOST_ROWS = 10_000_000
 

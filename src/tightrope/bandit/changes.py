@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from tightrope._utils.validation import number, unknown
 from tightrope.bandit.constraints import Budget, Constraint
 from tightrope.bandit.ledger.rows import row_sum
 from tightrope.bandit.parts import Parts
 from tightrope.bandit.settings import check_action
-from tightrope.basics.checks import number, unknown
 
 
 def add_action(parts: Parts, action: Hashable, max_cost: Any) -> None:

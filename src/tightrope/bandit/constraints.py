@@ -6,9 +6,9 @@ from datetime import date, datetime
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from tightrope.basics.arrays import LARGEST
-from tightrope.basics.checks import number, unknown
-from tightrope.basics.saving import Saved
+from tightrope._persist.archive import Saved
+from tightrope._utils.arrays import LARGEST
+from tightrope._utils.validation import number, unknown
 
 PERIODS = ("hour", "day", "week", "month")
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from tightrope.bandit.features import ARRAY, has_names
-from tightrope.basics.saving import Saved
+from tightrope._persist.archive import Saved
+from tightrope.bandit.inputs.features import ARRAY, has_names
 
 LONGEST_ID = 256
 

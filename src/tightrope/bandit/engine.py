@@ -4,17 +4,18 @@ import math
 
 import numpy as np
 
+from tightrope._jit.arrays import copy
+from tightrope._jit.compiling import compiled, inlined
+from tightrope._jit.state import Flag, Flags, Int, Ints, Real, step
+from tightrope._utils.arrays import LARGEST
 from tightrope.bandit import estimates as estimating
 from tightrope.bandit.ledger import guards
 from tightrope.bandit.ledger.books import charge, is_overdue
 from tightrope.bandit.ledger.budgets import open_round
 from tightrope.bandit.ledger.records import FALLBACK, STANDING, is_full, position
 from tightrope.bandit.ledger.rows import close_rows, open_rows
-from tightrope.bandit.messages import Round
+from tightrope.bandit.round import Round
 from tightrope.bandit.settling import BAD_PROBABILITIES, EXHAUSTED, FAILED, TOO_LARGE, Settler
-from tightrope.basics.arrays import LARGEST, copy
-from tightrope.basics.compiling import inlined, kernel
-from tightrope.basics.state import Flag, Flags, Int, Ints, Real, step
 
 FREE, REFUSED = -1, -2  # in place of a dictated action
 
@@ -36,7 +37,7 @@ class Engine(Settler):
         _open_request(self)
         self.expiring = is_overdue(books)
         if self.expiring or self.lateness.any_default or books.expiry_seconds < math.inf:
-            self.catch_up(self.lesson)
+            self.catch_up(self.observation)
         round.t = books.tallies.decisions[0]
         open_round(books.budgets, round, self.now, records.made)
         if is_full(records):
@@ -44,7 +45,7 @@ class Engine(Settler):
         open_rows(books.rows, books.tallies, books.budgets, round)
         estimating.estimate(self.estimates, round)
         self.result = FAILED
-        if round.failed or self.lesson.failed or self.feedback.failed:
+        if round.failed or self.observation.failed or self.feedback.failed:
             return
 
         action, state = self.dictated[0], STANDING
@@ -111,7 +112,7 @@ def _draw(engine: Engine) -> int:
     return last
 
 
-@kernel
+@compiled
 def decide(engine: Engine, now: float) -> tuple[int, int, float, bool]:
     """Returns the decision's number (or why there is none), its action and probability, and if it is the fallback."""
     for value in engine.round.x[0]:

@@ -6,16 +6,16 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from tightrope._jit.compiling import inlined, routine
+from tightrope._jit.lowering import state_at
+from tightrope._jit.state import Flag, Flags, Int, Ints, Real, Reals, State
+from tightrope._utils.validation import unknown
 from tightrope.bandit.ledger.budgets import Budgets, arm_of
 from tightrope.bandit.ledger.rows import BUDGET, SHARE, Rows, terms
-from tightrope.bandit.messages import Round
 from tightrope.bandit.models.base import Model
 from tightrope.bandit.models.kernel import Kernel
+from tightrope.bandit.round import Round
 from tightrope.bandit.settings import Settings
-from tightrope.basics.checks import unknown
-from tightrope.basics.compiling import inlined, routine
-from tightrope.basics.lowering import state_at
-from tightrope.basics.state import Flag, Flags, Int, Ints, Real, Reals, State
 
 
 class Estimates(State):
@@ -73,7 +73,7 @@ def estimate(estimates: Estimates, round: Round) -> None:
     estimates.reward_errors, estimates.cost_errors = hope * estimates.optimism, hope * estimates.cost_optimism
     round.direction = estimates.direction
     for address in estimates.addresses:
-        state_at(address, estimates.first).estimate(round)
+        state_at(address, estimates.first).predict_round(round)
     _bound(estimates, round, 0, len(round.allowed))
 
 
@@ -81,7 +81,7 @@ def estimate(estimates: Estimates, round: Round) -> None:
 def sharpen(estimates: Estimates, round: Round, action: int) -> None:
     round.focus = action
     for address in estimates.addresses:
-        state_at(address, estimates.first).sharpen(round)
+        state_at(address, estimates.first).exact_width(round)
     _bound(estimates, round, action, action + 1)
 
 

@@ -2,12 +2,9 @@
 
 import numpy as np
 
-from tightrope.bandit.engine import Engine, choose
-from tightrope.bandit.ledger.records import FALLBACK, position
-from tightrope.bandit.settling import EXHAUSTED, FAILED, ONE_SIDED, refusal, report, teach
-from tightrope.basics.arrays import copy
-from tightrope.basics.compiling import inlined, kernel, loop
-from tightrope.basics.state import (
+from tightrope._jit.arrays import copy
+from tightrope._jit.compiling import compiled, compiled_loop, inlined
+from tightrope._jit.state import (
     Flags,
     Flags2,
     Int,
@@ -21,6 +18,9 @@ from tightrope.basics.state import (
     Singles3,
     State,
 )
+from tightrope.bandit.engine import Engine, choose
+from tightrope.bandit.ledger.records import FALLBACK, position
+from tightrope.bandit.settling import EXHAUSTED, FAILED, ONE_SIDED, refusal, report, teach
 
 
 class Batch(State):
@@ -54,12 +54,12 @@ class Batch(State):
     own: Reals  # the predicted outcomes of its own choice
 
 
-@loop
+@compiled_loop
 def run(engine: Engine, batch: Batch) -> int:
     """Decide on each row of `batch.x`. Returns 0, or why it stopped."""
     result = _run(engine, batch)
     if engine.rehearsing:
-        engine.catch_up(engine.lesson)  # or the last prediction would be taught later, as if it had been reported
+        engine.catch_up(engine.observation)  # or the last prediction would be taught later, as if it had been reported
         engine.rehearsing = False
     return result
 
@@ -112,9 +112,9 @@ def _feed_back(engine: Engine, batch: Batch, i: int, row: int) -> int:
         for outcome in range(len(values)):
             values[outcome] = round.mean[outcome, batch.actions[row]]
         report(engine, batch.numbers[row], values)
-    copy(batch.logged[row], engine.lesson.values)
+    copy(batch.logged[row], engine.observation.values)
     teach(engine, batch.x[i, 0], batch.taken[row])
-    return FAILED if engine.lesson.failed else 0
+    return FAILED if engine.observation.failed else 0
 
 
 @inlined
@@ -124,7 +124,7 @@ def _report(engine: Engine, batch: Batch, row: int) -> int:
     return report(engine, batch.numbers[row], batch.table[row, batch.actions[row]])
 
 
-@kernel
+@compiled
 def report_all(engine: Engine, numbers: np.ndarray, table: np.ndarray) -> tuple[int, int]:
     """Report a row of `table` for each decision, or none if one is refused. Returns a result, and its row."""
     for row in range(len(numbers)):
@@ -134,13 +134,13 @@ def report_all(engine: Engine, numbers: np.ndarray, table: np.ndarray) -> tuple[
     one_sided = False
     for row in range(len(numbers)):
         one_sided |= report(engine, numbers[row], table[row]) == ONE_SIDED
-    return FAILED if engine.lesson.failed or engine.feedback.failed else ONE_SIDED * one_sided, 0
+    return FAILED if engine.observation.failed or engine.feedback.failed else ONE_SIDED * one_sided, 0
 
 
-@kernel
+@compiled
 def teach_all(engine: Engine, x: np.ndarray, actions: np.ndarray, table: np.ndarray) -> None:
     for row in range(len(x)):
-        copy(table[row], engine.lesson.values)
+        copy(table[row], engine.observation.values)
         teach(engine, x[row], actions[row])
-        if engine.lesson.failed:
+        if engine.observation.failed:
             return

@@ -8,21 +8,21 @@ from typing import Any
 
 import numpy as np
 
+from tightrope._persist.archive import Saved
+from tightrope._utils.validation import unknown
 from tightrope.bandit.constraints import Parity
 from tightrope.bandit.decisions import Decision, Ids
 from tightrope.bandit.engine import Engine
 from tightrope.bandit.estimates import Estimates
-from tightrope.bandit.features import Features
+from tightrope.bandit.inputs.features import Features
 from tightrope.bandit.ledger.books import Books
 from tightrope.bandit.ledger.lateness import Lateness
 from tightrope.bandit.ledger.records import CANCELLED, FALLBACK, position
-from tightrope.bandit.messages import Feedback, Lesson, Round
 from tightrope.bandit.models.base import Layout, Model
 from tightrope.bandit.policies.auto import AutoOptimistic3
 from tightrope.bandit.policies.base import Policy
+from tightrope.bandit.round import Feedback, Observation, Round
 from tightrope.bandit.settings import Settings
-from tightrope.basics.checks import unknown
-from tightrope.basics.saving import Saved
 
 
 class Parts(Saved):
@@ -58,11 +58,11 @@ class Parts(Saved):
         engine.estimates.optimism, engine.estimates.cost_optimism = policy.optimism, policy.cost_optimism
         engine.estimates.tapers = policy.tapers
         engine.screens, engine.hears = policy.screens, policy.hears
-        engine.round, engine.lesson, engine.feedback = Round(), Lesson(), Feedback()
+        engine.round, engine.observation, engine.feedback = Round(), Observation(), Feedback()
         engine.round.horizon, engine.round.memory = settings.horizon or math.inf, settings.span
         engine.round.shared = shared
         engine.fallback, engine.dictated = self.slots.get(settings.fallback, -1), np.full(2, -1)
-        engine.report, engine.lesson.values = np.full((2, len(settings.outcomes)), np.nan)
+        engine.report, engine.observation.values = np.full((2, len(settings.outcomes)), np.nan)
         self.ids = Ids(int(self.reseed(settings.seed).integers(10**14, 9 * 10**14)))
         policy.start(self.features, engine.estimates)
         self.arrange()
@@ -100,7 +100,7 @@ class Parts(Saved):
         engine.books.resize(settings, self.slots, actions, columns, features.groups)
         rows = len(engine.books.rows.kind)
         engine.round.resize(actions, len(settings.outcomes), rows, columns, len(features.by))
-        engine.lesson.x, engine.feedback.cost = np.zeros(columns), np.zeros(rows)
+        engine.observation.x, engine.feedback.cost = np.zeros(columns), np.zeros(rows)
         engine.estimates.score = np.zeros(actions)
         arms = 1 if engine.round.shared else actions
         for model in engine.estimates.models:

@@ -5,11 +5,11 @@ from reprlib import repr as brief
 
 import numpy as np
 
+from tightrope._utils.errors import BudgetExhausted, UnknownDecision
 from tightrope.bandit import settling as codes
 from tightrope.bandit.constraints import Budget
-from tightrope.bandit.features import ARRAY, too_large
+from tightrope.bandit.inputs.features import ARRAY, too_large
 from tightrope.bandit.parts import Parts
-from tightrope.basics.errors import BudgetExhausted, UnknownDecision
 
 
 def check(parts: Parts, result: int, decision: object = None) -> None:
@@ -18,7 +18,7 @@ def check(parts: Parts, result: int, decision: object = None) -> None:
     subject = f"the decision {brief(getattr(decision, 'id', decision))}" if result else ""
     match result:
         case codes.FAILED:
-            for message in (engine.round, engine.lesson, engine.feedback):
+            for message in (engine.round, engine.observation, engine.feedback):
                 message.raise_failure()
         case codes.EXHAUSTED:
             budgets = engine.books.budgets

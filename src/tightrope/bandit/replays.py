@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
+from tightrope._utils.arrays import grown
+from tightrope._utils.validation import unknown, whole
 from tightrope.bandit import loops, requests, settling
 from tightrope.bandit.batches import new_batch
-from tightrope.bandit.columns import as_columns, encode_many
-from tightrope.bandit.features import ACTION, ARRAY, numeric
-from tightrope.bandit.leaks import refuse_leaks
+from tightrope.bandit.inputs.columns import as_columns, encode_many
+from tightrope.bandit.inputs.features import ACTION, ARRAY, numeric
+from tightrope.bandit.inputs.leaks import refuse_leaks
 from tightrope.bandit.ledger.calendar import LATEST
-from tightrope.bandit.messages import grown
 from tightrope.bandit.parts import Parts
 from tightrope.bandit.refusals import check
-from tightrope.basics.checks import unknown, whole
 
 LOG_COLUMNS = ("id", "time", "action", "probability", "is_fallback")
 _CELLS = 2**19  # numbers laid out at a time, which also spaces the reports of progress
@@ -157,7 +157,7 @@ def warm_start(parts: Parts, log: Any) -> None:
         refuse_leaks(parts.features, x, actions, chances)
     parts.accept(False)
     loops.teach_all(parts.engine, np.ascontiguousarray(x), actions, table)
-    check(parts, settling.FAILED if parts.engine.lesson.failed else 0)
+    check(parts, settling.FAILED if parts.engine.observation.failed else 0)
 
 
 def _are_probabilities(column: Any) -> bool:

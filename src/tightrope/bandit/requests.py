@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from tightrope.bandit.columns import as_columns, stacked
+from tightrope._utils.arrays import LARGEST
+from tightrope._utils.validation import number, unknown, whole
 from tightrope.bandit.engine import FREE, REFUSED
-from tightrope.bandit.features import ACTION, Features, is_missing, is_ordinary, numeric
+from tightrope.bandit.inputs.columns import as_columns, stacked
+from tightrope.bandit.inputs.features import ACTION, Features, is_missing, is_ordinary, numeric
 from tightrope.bandit.models.base import Model
 from tightrope.bandit.parts import Parts
 from tightrope.bandit.settings import MOST_ACTIONS, listed, outcome_value
-from tightrope.basics.arrays import LARGEST
-from tightrope.basics.checks import number, unknown, whole
 
 
 @dataclass

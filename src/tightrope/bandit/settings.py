@@ -11,10 +11,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from tightrope._persist.archive import Saved
+from tightrope._utils.arrays import LARGEST
+from tightrope._utils.validation import number, unknown, whole
 from tightrope.bandit.constraints import Average, Budget, Constraint, Parity, Share
-from tightrope.basics.arrays import LARGEST
-from tightrope.basics.checks import number, unknown, whole
-from tightrope.basics.saving import Saved
 
 MOST_ACTIONS = 100_000
 _OPEN_ENDED_MEMORY = 10_000

@@ -4,6 +4,10 @@ import math
 
 import numpy as np
 
+from tightrope._jit.arrays import copy
+from tightrope._jit.compiling import compiled, inlined, routine
+from tightrope._jit.lowering import state_at
+from tightrope._jit.state import Flag, Int, Real, Reals, State, step
 from tightrope.bandit.estimates import Estimates
 from tightrope.bandit.ledger.books import Books, close, rebook, strike
 from tightrope.bandit.ledger.budgets import arm_of, hear
@@ -11,12 +15,8 @@ from tightrope.bandit.ledger.lateness import Lateness, due, note_report, skipped
 from tightrope.bandit.ledger.records import CANCELLED, KNOWN, PRESUMED, REPORTED, position, release
 from tightrope.bandit.ledger.rows import row_cost
 from tightrope.bandit.ledger.tallies import observe
-from tightrope.bandit.messages import Feedback, Lesson, Round
 from tightrope.bandit.policies.base import Policy
-from tightrope.basics.arrays import copy
-from tightrope.basics.compiling import inlined, kernel, routine
-from tightrope.basics.lowering import state_at
-from tightrope.basics.state import Flag, Int, Real, Reals, State, step
+from tightrope.bandit.round import Feedback, Observation, Round
 
 # Why a call did not go through.
 EXHAUSTED, FAILED, BAD_PROBABILITIES, TOO_LARGE, UNKNOWN, EXPIRED, WAS_CANCELLED, CONFLICT, CARRIED_OUT = range(-9, 0)
@@ -31,7 +31,7 @@ class Settler(State):
     estimates: Estimates
     policy: Policy
     round: Round
-    lesson: Lesson
+    observation: Observation
     feedback: Feedback
     hears: Flag
 
@@ -45,13 +45,13 @@ class Settler(State):
     culprit: Int  # the outcome that the result is about
 
     @step
-    def settle(self, lesson: Lesson) -> None:
+    def settle(self, observation: Observation) -> None:
         """Book a `report` that `refusal` has passed, and teach the outcomes that need not wait."""
         number, values = self.number, self.report
         books, records, lateness = self.books, self.books.records, self.lateness
-        at, result, lessons, awaited, news = position(records, number), 0, 0, 0, False
+        at, result, observations, awaited, news = position(records, number), 0, 0, 0, False
         for outcome, value in enumerate(values):
-            lesson.values[outcome] = math.nan
+            observation.values[outcome] = math.nan
             if math.isnan(value) or records.source[at, outcome] == REPORTED:
                 continue
             before = records.source[at, outcome]
@@ -64,9 +64,9 @@ class Settler(State):
                 self.culprit, result = outcome, ONE_SIDED
             default = books.defaults[outcome]
             if (math.isnan(default) and not passed) or (before == PRESUMED and value != default):
-                lesson.values[outcome] = value
-                lessons += 1
-        if lessons and not self.rehearsing and records.uses[at]:
+                observation.values[outcome] = value
+                observations += 1
+        if observations and not self.rehearsing and records.uses[at]:
             teach(self, records.shelves[records.shelf[at]], records.action[at])
         release(records, at, awaited)
         if self.hears and news:
@@ -74,10 +74,10 @@ class Settler(State):
             self.tell_policy(self.feedback)
         for outcome in range(len(values)):
             values[outcome] = math.nan
-        self.result = FAILED if lesson.failed or self.feedback.failed else result
+        self.result = FAILED if observation.failed or self.feedback.failed else result
 
     @step
-    def catch_up(self, lesson: Lesson) -> None:
+    def catch_up(self, observation: Observation) -> None:
         """Teach the outcomes that have waited long enough, and expire the decisions that are due."""
         books, records, lateness = self.books, self.books.records, self.lateness
         stop = records.oldest + self.expiring
@@ -95,17 +95,17 @@ class Settler(State):
             records.oldest += 1
 
     @step
-    def instruct(self, lesson: Lesson) -> None:
+    def instruct(self, observation: Observation) -> None:
         budgets, estimates = self.books.budgets, self.estimates
-        for outcome in range(len(lesson.values)):
-            if not math.isnan(lesson.values[outcome]):
-                observe(self.books.tallies, outcome, lesson.values[outcome])
-                estimates.signed[outcome] |= lesson.values[outcome] < 0
+        for outcome in range(len(observation.values)):
+            if not math.isnan(observation.values[outcome]):
+                observe(self.books.tallies, outcome, observation.values[outcome])
+                estimates.signed[outcome] |= observation.values[outcome] < 0
         for b in range(len(budgets.outcome)):
-            if not math.isnan(lesson.values[budgets.outcome[b]]):
-                hear(budgets, b, arm_of(budgets, lesson.action), lesson.values[budgets.outcome[b]])
+            if not math.isnan(observation.values[budgets.outcome[b]]):
+                hear(budgets, b, arm_of(budgets, observation.action), observation.values[budgets.outcome[b]])
         for i in range(len(estimates.addresses)):
-            state_at(estimates.addresses[i], estimates.first).absorb(lesson)
+            state_at(estimates.addresses[i], estimates.first).update_from(observation)
 
     @step
     def tell_policy(self, feedback: Feedback) -> None:
@@ -123,12 +123,12 @@ class Settler(State):
 
 @inlined
 def teach(engine: Settler, x: np.ndarray, action: int) -> None:
-    """Give `engine.lesson.values` to the models."""
-    lesson = engine.lesson
-    copy(x, lesson.x)
-    lesson.t = engine.books.tallies.decisions[0]
-    lesson.action, lesson.arm = action, 0 if engine.round.shared else action
-    engine.instruct(lesson)
+    """Give `engine.observation.values` to the models."""
+    observation = engine.observation
+    copy(x, observation.x)
+    observation.t = engine.books.tallies.decisions[0]
+    observation.action, observation.arm = action, 0 if engine.round.shared else action
+    engine.instruct(observation)
 
 
 @inlined
@@ -139,7 +139,7 @@ def report(engine: Settler, number: int, values: np.ndarray) -> int:
         return refused
     copy(values, engine.report)
     engine.number = number
-    engine.settle(engine.lesson)
+    engine.settle(engine.observation)
     return engine.result
 
 
@@ -171,12 +171,12 @@ def _presume(engine: Settler, number: int, outcome: int) -> None:
                 engine.tell_policy(engine.feedback)
         if not engine.rehearsing:
             for other in range(len(books.defaults)):
-                engine.lesson.values[other] = records.value[at, outcome] if other == outcome else math.nan
+                engine.observation.values[other] = records.value[at, outcome] if other == outcome else math.nan
             teach(engine, records.shelves[records.shelf[at]], records.action[at])
         release(records, at, 1)
 
 
-@kernel
+@compiled
 def learn(engine: Settler, number: int) -> int:
     """Report `engine.report`, and clear it."""
     result = report(engine, number, engine.report)
@@ -185,13 +185,13 @@ def learn(engine: Settler, number: int) -> int:
     return result
 
 
-@kernel
+@compiled
 def expire(engine: Settler, now: float) -> None:
     engine.now = now
-    engine.catch_up(engine.lesson)
+    engine.catch_up(engine.observation)
 
 
-@kernel
+@compiled
 def cancel(engine: Settler, number: int) -> int:
     result = refusal(engine, number, engine.report)
     if result:

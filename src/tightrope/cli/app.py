@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import typer
 
-from tightrope.basics.errors import BudgetExhausted, MissingExtra
+from tightrope._utils.errors import BudgetExhausted, MissingExtra
 from tightrope.cli.assess import backtest, evaluate, sweep
 from tightrope.cli.init import init
 from tightrope.cli.output import say

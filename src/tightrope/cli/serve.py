@@ -7,7 +7,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from tightrope.basics.errors import require
+from tightrope._utils.errors import require
 from tightrope.cli.output import compile_notice, say
 
 State = Annotated[Path, Argument(metavar="DIR", help="The server's state folder. The server may be running.")]

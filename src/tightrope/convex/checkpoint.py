@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tightrope.basics.state import State
+from tightrope._jit.state import State
 
 
 class Checkpoint:

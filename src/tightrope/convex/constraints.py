@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tightrope.basics.compiling import kernel
+from tightrope._jit.compiling import compiled
 from tightrope.convex.domains import Domain
 from tightrope.convex.vectors import LARGEST, Floats, finite, floats
 
@@ -112,7 +112,7 @@ def _limits(name: str, constraint: Any, height: int) -> Floats:
     return limits
 
 
-@kernel
+@compiled
 def _to_sides(limits: Floats) -> int:
     """Rewrite pairs of ub and lb as `Rows` keeps them. Return the first row whose limits allow nothing, or -1."""
     for i in range(len(limits)):

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tightrope.basics.checks import number, whole
-from tightrope.basics.compiling import direct, kernel, routine, summing
-from tightrope.basics.state import Ints, Ints2, Reals, State
+from tightrope._jit.compiling import compiled, direct, routine, summing
+from tightrope._jit.state import Ints, Ints2, Reals, State
+from tightrope._utils.validation import number, whole
 from tightrope.convex.vectors import LARGEST, Floats, finite, floats, squared_distance, total
 
 BALL, SIMPLEX = 0, 1
@@ -205,7 +205,7 @@ def pool(domain: Domain, values: Floats) -> None:
         part[:] = total(part) / len(part)
 
 
-@kernel
+@compiled
 def _project(domain: Domain, point: Floats) -> None:
     project(domain, point)
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tightrope.basics.compiling import kernel
+from tightrope._jit.compiling import compiled
 from tightrope.convex.methods.base import padded
 from tightrope.convex.optimizer import Optimizer
 from tightrope.convex.tally import Tally, advance
@@ -49,7 +49,7 @@ def evaluate(loss: Loss, point: Floats) -> tuple[float, Floats]:
     return float(finite("a loss's value", answer[0], ())), finite("a loss's gradient", answer[1], point.shape)
 
 
-@kernel
+@compiled
 def _largest(tally: Tally, before: Floats) -> float:
     largest = -math.inf
     for side in range(len(before)):
@@ -58,7 +58,7 @@ def _largest(tally: Tally, before: Floats) -> float:
     return largest if largest > -math.inf else 0.0
 
 
-@kernel
+@compiled
 def _replay(tally: Tally, gradients: Floats, before: Floats, values: Floats, violations: Floats) -> None:
     for t in range(len(gradients)):
         values[t] = dot(gradients[t], tally.round.point)

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from tightrope.basics.compiling import inlined, routine
-from tightrope.basics.lowering import state_at
-from tightrope.basics.state import Flag, Flags, Int, Ints, Reals, Reals2, State
+from tightrope._jit.compiling import inlined, routine
+from tightrope._jit.lowering import state_at
+from tightrope._jit.state import Flag, Flags, Int, Ints, Reals, Reals2, State
 from tightrope.convex.domains import SIMPLEX, Domain
 from tightrope.convex.vectors import Floats, dot, total, weighted_squares
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tightrope.basics.compiling import kernel
+from tightrope._jit.compiling import compiled
 from tightrope.convex.constraints import Tangent
 from tightrope.convex.domains import flatten, project
 from tightrope.convex.methods.base import Round
@@ -98,7 +98,7 @@ def _bent(near: Tangent, far: Tangent, point: Floats, distances: Floats) -> Any:
     return bends.col[np.abs(bends.data) * distances[bends.col] > 4 * allowed[bends.row]]
 
 
-@kernel
+@compiled
 def _step(round: Round, steps: Floats, norms: Floats, weights: Floats, slope: Floats) -> float:
     """Take Polyak's step on the sum of squared distances to the violated rows, and return that sum as it was."""
     measure(round.rows, round.point, round.excess)

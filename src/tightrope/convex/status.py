@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tightrope.basics.compiling import kernel
+from tightrope._jit.compiling import compiled
 from tightrope.convex.methods.base import Round
 from tightrope.convex.rows import responses
 from tightrope.convex.tally import Tally
@@ -117,6 +117,6 @@ def _contradiction(round: Round, jacobian: Any, weights: Floats) -> NDArray[np.b
     return np.asarray((used[::2] | used[1::2]) & (terms.sum() > 1e-7 * np.abs(terms).sum()))
 
 
-@kernel
+@compiled
 def _responses(round: Round, steps: Floats, wanted: Floats, result: Floats) -> None:
     responses(round.rows, round.domain, steps, wanted, result)

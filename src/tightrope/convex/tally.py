@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from tightrope.basics.arrays import copy
-from tightrope.basics.compiling import kernel, routine
-from tightrope.basics.state import Reals, State
+from tightrope._jit.arrays import copy
+from tightrope._jit.compiling import compiled, routine
+from tightrope._jit.state import Reals, State
 from tightrope.convex.methods.base import Method, Round, padded
 from tightrope.convex.rows import is_present, measure
 from tightrope.convex.vectors import LARGEST, Floats, recency, squared_distance
@@ -50,7 +50,7 @@ def advance(tally: Tally, gradient: Floats) -> None:
             tally.prices[side] += (price - tally.prices[side]) * recency(tally.counts[side])
 
 
-@kernel
+@compiled
 def play(tally: Tally) -> bool:
     """Learn from `tally.incoming`, or return False if it is out of range."""
     gradient, fits = tally.incoming, True

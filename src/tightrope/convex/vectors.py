@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tightrope.basics.compiling import inlined, summing
+from tightrope._jit.compiling import inlined, summing
 
 Floats = NDArray[np.float64]
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from tightrope._utils.validation import unknown, whole
 from tightrope.bandit.bandit import Bandit
-from tightrope.basics.checks import unknown, whole
 from tightrope.evaluation import framing, hindsight
 from tightrope.evaluation.limits import BudgetLimit, Limit
 from tightrope.evaluation.page import Report, Result, Table, plain

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from tightrope._utils.validation import whole
 from tightrope.bandit.bandit import Bandit
 from tightrope.bandit.constraints import Average, Budget, Parity, Share
 from tightrope.bandit.ledger.calendar import Calendar, period_end
-from tightrope.basics.checks import whole
 from tightrope.evaluation.limits import DECIDED, BudgetLimit, Ints, Limit, ParityLimit
 from tightrope.evaluation.trials import Floats
 

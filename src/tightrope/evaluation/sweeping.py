@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from tightrope._utils.validation import number, unknown
 from tightrope.bandit.bandit import Bandit
 from tightrope.bandit.changes import bounds_of
-from tightrope.basics.checks import number, unknown
 from tightrope.evaluation.backtesting import Backtest, backtest_bandits, problem_of
 from tightrope.evaluation.drawing import Chart, Line
 from tightrope.evaluation.limits import BudgetLimit

@@ -12,8 +12,8 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.special import stdtrit
 from threadpoolctl import threadpool_limits
 
-from tightrope.basics.checks import whole
-from tightrope.basics.errors import require
+from tightrope._utils.errors import require
+from tightrope._utils.validation import whole
 
 R = TypeVar("R")
 Floats = NDArray[np.float64]

@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from tightrope.basics.checks import unknown
+from tightrope._utils.validation import unknown
 from tightrope.files import cells
 from tightrope.files.cells import folded
 

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tightrope.bandit.features import MOST_COLUMNS
-from tightrope.bandit.messages import grown
-from tightrope.basics.errors import require
+from tightrope._utils.arrays import grown
+from tightrope._utils.errors import require
+from tightrope.bandit.inputs.features import MOST_COLUMNS
 
 _CHUNK = 2**21  # bytes of text held at a time
 

@@ -7,9 +7,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from tightrope.bandit.columns import encode_many
-from tightrope.bandit.features import Features
-from tightrope.bandit.leaks import refuse_leaks
+from tightrope.bandit.inputs.columns import encode_many
+from tightrope.bandit.inputs.features import Features
+from tightrope.bandit.inputs.leaks import refuse_leaks
 from tightrope.files.contexts import BanditLike, groups_of, labels_of, read_contexts, read_times, take, time_order
 from tightrope.files.tables import open_table
 

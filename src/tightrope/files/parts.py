@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import Any
 
 import tightrope
-from tightrope.basics.checks import unknown
+from tightrope._utils.validation import unknown
 
 
 def model(given: str | dict[str, Any]) -> Any:

@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 import tightrope
-from tightrope.basics.checks import unknown
+from tightrope._utils.validation import unknown
 from tightrope.files import parts
 
 _LARGEST_FILE = 1 << 22

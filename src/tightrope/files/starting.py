@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from tightrope.bandit.leaks import leaks
+from tightrope.bandit.inputs.leaks import leaks
 from tightrope.files.cells import are_codes, are_dates, folded
 from tightrope.files.columns import Table
 from tightrope.files.logs import encoded

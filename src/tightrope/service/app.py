@@ -14,8 +14,8 @@ from pydantic_core import to_json
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp
 
-from tightrope.basics.checks import unknown
-from tightrope.basics.errors import UnknownDecision
+from tightrope._utils.errors import UnknownDecision
+from tightrope._utils.validation import unknown
 from tightrope.service import calls, events, messages, metrics, pages
 from tightrope.service.guards import Guards
 from tightrope.service.keeper import Keeper

@@ -14,7 +14,7 @@ from urllib.parse import quote
 
 import urllib3
 
-from tightrope.basics.errors import BudgetExhausted, UnknownDecision
+from tightrope._utils.errors import BudgetExhausted, UnknownDecision
 
 Label = int | str
 T = TypeVar("T")

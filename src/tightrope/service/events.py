@@ -6,7 +6,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
-from tightrope.basics.errors import UnknownDecision
+from tightrope._utils.errors import UnknownDecision
 from tightrope.service.store import Event, StorageError, Store
 
 if TYPE_CHECKING:

@@ -10,8 +10,8 @@ from typing import Any
 import polars as pl
 from pydantic_core import to_json
 
+from tightrope._utils.validation import unknown
 from tightrope.bandit.replays import LOG_COLUMNS
-from tightrope.basics.checks import unknown
 from tightrope.files.specs import Spec
 from tightrope.files.tables import open_table
 from tightrope.service.events import find, is_cancelled, summary

@@ -12,7 +12,7 @@ from pydantic import TypeAdapter, ValidationError
 from pydantic_core import to_json
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from tightrope.basics.errors import BudgetExhausted
+from tightrope._utils.errors import BudgetExhausted
 from tightrope.service import calls, messages
 from tightrope.service.keeper import Keeper
 from tightrope.service.refusals import Refusal, refusal_for

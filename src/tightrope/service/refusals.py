@@ -3,7 +3,7 @@
 from pydantic_core import to_json
 from starlette.responses import Response
 
-from tightrope.basics.errors import BudgetExhausted, UnknownDecision
+from tightrope._utils.errors import BudgetExhausted, UnknownDecision
 from tightrope.service.store import StorageError
 
 

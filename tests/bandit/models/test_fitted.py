@@ -14,8 +14,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, PolynomialFeatures
 
 import tightrope as tr
+from tightrope._utils.errors import MissingExtra
 from tightrope.bandit.models import fitted
-from tightrope.basics.errors import MissingExtra
 
 
 def taught(model, rows=300, **settings):

@@ -9,17 +9,18 @@ from datetime import timedelta
 
 import numpy as np
 
+from tightrope._jit.arrays import copy
+from tightrope._jit.compiling import inlined, routine
+from tightrope._jit.state import Flag, Ints, Real, Reals, State
+from tightrope._utils.arrays import grown
 from tightrope.bandit.constraints import Average, Budget, Parity
 from tightrope.bandit.ledger import budgets as budgeting
 from tightrope.bandit.ledger.budgets import Budgets, arm_of
 from tightrope.bandit.ledger.records import BLIND, CANCELLED, KNOWN, PREDICTED, REPORTED, Records, position, release
 from tightrope.bandit.ledger.rows import Rows
 from tightrope.bandit.ledger.tallies import Tallies, observe
-from tightrope.bandit.messages import Round, grown
+from tightrope.bandit.round import Round
 from tightrope.bandit.settings import Settings
-from tightrope.basics.arrays import copy
-from tightrope.basics.compiling import inlined, routine
-from tightrope.basics.state import Flag, Ints, Real, Reals, State
 
 
 class Books(State):

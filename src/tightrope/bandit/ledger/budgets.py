@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from tightrope._jit.compiling import inlined, routine, summing
+from tightrope._jit.state import Flags, Int, Ints, Ints2, Message, Real, Reals, Reals2, State, python_step
+from tightrope._utils.arrays import grown
 from tightrope.bandit.constraints import Budget
 from tightrope.bandit.ledger.calendar import Calendar
 from tightrope.bandit.ledger.records import BLIND, KNOWN, PREDICTED, REPORTED
-from tightrope.bandit.messages import Round, grown
+from tightrope.bandit.round import Round
 from tightrope.bandit.settings import Settings
-from tightrope.basics.compiling import inlined, routine, summing
-from tightrope.basics.state import Flags, Int, Ints, Ints2, Message, Real, Reals, Reals2, State, python_step
 
 MOST_SKEW = 20.0
 _ROUNDING = 1e-12  # a hundred costs of 0.01 fit in a total of 1

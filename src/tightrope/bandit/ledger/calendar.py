@@ -8,9 +8,9 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
+from tightrope._persist.archive import Saved
+from tightrope._utils.validation import number
 from tightrope.bandit.constraints import Budget
-from tightrope.basics.checks import number
-from tightrope.basics.saving import Saved
 
 LATEST = 1e11  # a later time is surely in milliseconds
 _HOUR, _DAY = 3600.0, 86400.0

@@ -2,12 +2,12 @@
 
 import math
 
+from tightrope._jit.arrays import add_up
+from tightrope._jit.compiling import inlined, routine
 from tightrope.bandit.ledger.books import Books
 from tightrope.bandit.ledger.budgets import MOST_SKEW, arm_of, free, is_ample, remaining, skew, upper_cost
 from tightrope.bandit.ledger.rows import BUDGET, PARITY, SHARE, row_sum
-from tightrope.bandit.messages import Round
-from tightrope.basics.arrays import add_up
-from tightrope.basics.compiling import inlined, routine
+from tightrope.bandit.round import Round
 
 REASONS = (
     None,

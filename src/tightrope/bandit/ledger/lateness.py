@@ -8,8 +8,8 @@ import math
 
 import numpy as np
 
-from tightrope.basics.compiling import inlined
-from tightrope.basics.state import Flag, Flags, Ints, Reals, State
+from tightrope._jit.compiling import inlined
+from tightrope._jit.state import Flag, Flags, Ints, Reals, State
 
 
 class Lateness(State):

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from tightrope.bandit.messages import grown
-from tightrope.basics.compiling import inlined
-from tightrope.basics.state import Bytes, Bytes2, Int, Ints, Ints2, Message, Reals, Reals2, Shorts, State, python_step
+from tightrope._jit.compiling import inlined
+from tightrope._jit.state import Bytes, Bytes2, Int, Ints, Ints2, Message, Reals, Reals2, Shorts, State, python_step
+from tightrope._utils.arrays import grown
 
 # Where the value booked for an outcome came from.
 PREDICTED = 0
@@ -29,7 +29,7 @@ class Records(State):
     action: Shorts
     state: Bytes
     awaited: Shorts  # outcomes still to come
-    uses: Shorts  # lessons that may yet need the features
+    uses: Shorts  # observations that may yet need the features
     shelf: Shorts  # where the features are
     probability: Reals
     time: Reals

@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from tightrope._jit.compiling import inlined, routine
+from tightrope._jit.state import Ints, Reals, State
+from tightrope._utils.arrays import grown
 from tightrope.bandit.constraints import Budget, Parity, Share
 from tightrope.bandit.ledger.budgets import Budgets, remaining
 from tightrope.bandit.ledger.tallies import Tallies, booked, spread
-from tightrope.bandit.messages import Round, grown
+from tightrope.bandit.round import Round
 from tightrope.bandit.settings import Settings
-from tightrope.basics.compiling import inlined, routine
-from tightrope.basics.state import Ints, Reals, State
 
 BUDGET, AVERAGE, SHARE, PARITY = range(4)
 

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
+from tightrope._jit.compiling import inlined
+from tightrope._jit.state import Ints, Real, Reals, Reals3, State
+from tightrope._utils.arrays import grown
 from tightrope.bandit.ledger.records import REPORTED
-from tightrope.bandit.messages import grown
-from tightrope.basics.compiling import inlined
-from tightrope.basics.state import Ints, Real, Reals, Reals3, State
 
 
 class Tallies(State):

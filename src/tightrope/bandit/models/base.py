@@ -5,8 +5,8 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tightrope.bandit.messages import Lesson, Round
-from tightrope.basics.state import Ints, State, python_step, step
+from tightrope._jit.state import Ints, State, python_step, step
+from tightrope.bandit.round import Observation, Round
 
 
 class Layout(NamedTuple):
@@ -44,8 +44,8 @@ class Model(State):
         """Raise if the model cannot learn from these values. Only called if overridden."""
 
     @python_step
-    def estimate(self, round: Round) -> None:
-        """Fill `round.mean` and `round.width` for the allowed actions. A width may be rough, if `sharpen` mends it."""
+    def predict_round(self, round: Round) -> None:
+        """Fill `round.mean` and `round.width` for the allowed actions. `exact_width` may refine a width later."""
         outcome, allowed = self.outcomes[0], np.flatnonzero(round.allowed)
         asks = (
             [(round.x[a], [a], np.zeros(1, int)) for a in allowed] if round.shared else [(round.x[0], allowed, allowed)]
@@ -59,10 +59,10 @@ class Model(State):
             round.mean[outcome, where], round.width[outcome, where] = mean, width
 
     @step
-    def sharpen(self, round: Round) -> None:
+    def exact_width(self, round: Round) -> None:
         """Make the widths of the action `round.focus` exact."""
 
     @python_step
-    def absorb(self, lesson: Lesson) -> None:
-        if not np.isnan(value := lesson.values[self.outcomes[0]]):
-            self.learn(lesson.x.copy(), lesson.arm, float(value))
+    def update_from(self, observation: Observation) -> None:
+        if not np.isnan(value := observation.values[self.outcomes[0]]):
+            self.learn(observation.x.copy(), observation.arm, float(value))

@@ -5,16 +5,17 @@ from typing import ClassVar
 
 import numpy as np
 
+from tightrope._jit.compiling import inlined
+from tightrope._jit.simd import aligned, padded
+from tightrope._jit.state import Int, Ints, Real, Reals, Reals2, Singles, python_step, step
+from tightrope._utils.arrays import grown
 from tightrope.bandit.ledger.tallies import spread
-from tightrope.bandit.messages import Lesson, Round, grown
 from tightrope.bandit.models.base import Layout, Model
 from tightrope.bandit.models.bases.basis import Basis, expand
 from tightrope.bandit.models.bases.choosing import is_stale, linear_basis
+from tightrope.bandit.models.bonus import least_noise, rarity_of, starvation, trials_due
 from tightrope.bandit.models.history import History, remember
-from tightrope.bandit.models.lanes import aligned, padded
-from tightrope.bandit.models.luck import least_noise, rarity_of, starvation, trials_due
-from tightrope.basics.compiling import inlined
-from tightrope.basics.state import Int, Ints, Real, Reals, Reals2, Singles, python_step, step
+from tightrope.bandit.round import Observation, Round
 
 FEWEST = 12  # an arm with fewer rows is predicted by their mean
 _GROWTH = 0.3  # an arm is refitted when this fraction of its rows is new, or too old
@@ -23,7 +24,7 @@ _DIMENSIONS = 12  # a fit is taken to have at most this many free parameters, fo
 
 
 class Fitted(Model):
-    """Arrays are by arm. A subclass writes `fit`, `fitted` and `estimate`.
+    """Arrays are by arm. A subclass writes `fit`, `fitted` and `predict_round`.
 
     A width is the arm's error on rows that it had not yet seen, times the root of a diagonal leverage, which grows
     away from the contexts in which the arm was tried.
@@ -76,20 +77,20 @@ class Fitted(Model):
         self.centre, self.precision = (grown(a, arms, len(self.basis.kinds)) for a in (self.centre, self.precision))
 
     @step
-    def absorb(self, lesson: Lesson) -> None:
-        if remember(self.history, lesson, self.outcomes, lesson.arm):
-            self.due[lesson.arm] -= 1
-            if self.due[lesson.arm] <= 0 or self.history.rows >= self.next_review:
-                self.refit(lesson)
+    def update_from(self, observation: Observation) -> None:
+        if remember(self.history, observation, self.outcomes, observation.arm):
+            self.due[observation.arm] -= 1
+            if self.due[observation.arm] <= 0 or self.history.rows >= self.next_review:
+                self.refit(observation)
 
     @python_step
-    def refit(self, lesson: Lesson) -> None:
+    def refit(self, observation: Observation) -> None:
         history, basis = self.history, self.basis
         values = history.y[: history.rows, 0]
         self.overall_mean, self.overall_spread = values.mean(), spread(values.var(), values.mean())
         gaps = values - self.overall_mean
         self.overall_third = np.mean(gaps * gaps * gaps)  # `** 3` is many times slower
-        arms = [lesson.arm]
+        arms = [observation.arm]
         if history.rows >= self.next_review:
             basis, arms = self._review()
         for arm in arms:

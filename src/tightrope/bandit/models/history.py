@@ -1,12 +1,13 @@
-"""The latest lessons, kept for refitting."""
+"""The latest observations, kept for refitting."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from tightrope.bandit.messages import Lesson, grown
-from tightrope.basics.compiling import inlined
-from tightrope.basics.state import Int, Ints, Reals2, State
+from tightrope._jit.compiling import inlined
+from tightrope._jit.state import Int, Ints, Reals2, State
+from tightrope._utils.arrays import grown
+from tightrope.bandit.round import Observation
 
 _ROWS, _CELLS = 8192, 2**23
 
@@ -46,27 +47,27 @@ class History(State):
         length, first = len(self.arm), max(row, self.rows - len(self.arm))
         start, stop = first % length, first % length + self.rows - first
         arrays = self.x, self.arm, self.y, self.time
-        if stop <= length:  # views, which are good until the next lesson
+        if stop <= length:  # views, which are good until the next observation
             return Sample(*(array[start:stop] for array in arrays))
         return Sample(*(np.concatenate([array[start:stop], array[: stop - length]]) for array in arrays))
 
 
 @inlined
-def remember(history: History, lesson: Lesson, outcomes: np.ndarray, arm: int) -> bool:
-    """Keep a lesson, if it has any of these outcomes."""
+def remember(history: History, observation: Observation, outcomes: np.ndarray, arm: int) -> bool:
+    """Keep an observation, if it has any of these outcomes."""
     heard = False
     for i, outcome in enumerate(outcomes):
-        if not np.isnan(lesson.values[outcome]):
+        if not np.isnan(observation.values[outcome]):
             history.observed[i] += 1
             history.clock, heard = max(history.clock, history.observed[i]), True
     if not heard:
         return False
     at = np.uint64(history.rows) % np.uint64(len(history.arm))
     for i, outcome in enumerate(outcomes):
-        history.y[at, i] = lesson.values[outcome]
+        history.y[at, i] = observation.values[outcome]
     row = history.x[at]
     for i in range(len(row)):
-        row[i] = lesson.x[i]
+        row[i] = observation.x[i]
     history.arm[at], history.time[at] = arm, history.clock
     history.rows += 1
     return True

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from tightrope.basics.errors import require
-from tightrope.basics.saving import Saved
+from tightrope._persist.archive import Saved
+from tightrope._utils.errors import require
 
 
 class Recipe(Saved):

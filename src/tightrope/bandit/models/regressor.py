@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from tightrope.bandit.messages import Round
+from tightrope._jit.compiling import compiled
+from tightrope._utils.errors import require
 from tightrope.bandit.models.fitted import Fitted, look_at, outline
 from tightrope.bandit.models.recipes import Recipe
-from tightrope.basics.compiling import kernel
-from tightrope.basics.errors import require
+from tightrope.bandit.round import Round
 
 _PLENTY = 200  # with fewer rows than this, an estimator that refuses them is taken to want more
 
@@ -47,7 +47,7 @@ class Regressor(Fitted):
         with _threads().limit(limits=1):
             return self._fitted(arm, design)
 
-    def estimate(self, round: Round) -> None:
+    def predict_round(self, round: Round) -> None:
         _outline_all(self, round)
         allowed, mean = np.flatnonzero(round.allowed), round.mean[self.outcomes[0]]
         with _threads().limit(limits=1):
@@ -77,7 +77,7 @@ def _threads() -> ThreadpoolController:
     return ThreadpoolController()
 
 
-@kernel
+@compiled
 def _outline_all(model: Regressor, round: Round) -> None:
     for a in range(len(round.allowed)):
         if look_at(model, round, a):

@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from tightrope.bandit.messages import Round, grown
+from tightrope._jit.compiling import compiled, inlined
+from tightrope._jit.state import Int, Ints, Ints2, Reals2, step
+from tightrope._utils.arrays import grown
+from tightrope._utils.errors import require
+from tightrope._utils.validation import number, whole
 from tightrope.bandit.models.base import Layout
 from tightrope.bandit.models.fitted import Fitted, look_at, noise, outline
-from tightrope.basics.checks import number, whole
-from tightrope.basics.compiling import inlined, kernel
-from tightrope.basics.errors import require
-from tightrope.basics.state import Int, Ints, Ints2, Reals2, step
+from tightrope.bandit.round import Round
 
 
 class Trees(Fitted):
@@ -89,7 +90,7 @@ class Trees(Fitted):
         return values
 
     @step
-    def estimate(self, round: Round) -> None:
+    def predict_round(self, round: Round) -> None:
         for a in range(len(round.allowed)):
             if look_at(self, round, a):
                 arm = outline(self, round, a)
@@ -126,7 +127,7 @@ def _walk(model: Trees, arm: int, phi: np.ndarray) -> float:
     return total
 
 
-@kernel
+@compiled
 def _walk_rows(model: Trees, arm: int, design: np.ndarray, values: np.ndarray) -> None:
     for row in range(len(design)):
         values[row] += _walk(model, arm, design[row])

@@ -2,11 +2,12 @@
 
 import math
 
+from tightrope._jit.compiling import inlined
+from tightrope._jit.state import Reals, step
+from tightrope._utils.arrays import grown
 from tightrope.bandit.estimates import lagrangian
-from tightrope.bandit.messages import Round, grown
 from tightrope.bandit.policies.base import Policy
-from tightrope.basics.compiling import inlined
-from tightrope.basics.state import Reals, step
+from tightrope.bandit.round import Round
 
 
 class AutoOptimistic3(Policy):

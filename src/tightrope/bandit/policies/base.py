@@ -2,10 +2,10 @@
 
 from typing import ClassVar
 
+from tightrope._jit.state import State, python_step, step
 from tightrope.bandit.estimates import Estimates
-from tightrope.bandit.features import Features
-from tightrope.bandit.messages import Feedback, Round
-from tightrope.basics.state import State, python_step, step
+from tightrope.bandit.inputs.features import Features
+from tightrope.bandit.round import Feedback, Round
 
 
 class Policy(State):

@@ -2,12 +2,13 @@
 
 import math
 
-from tightrope.bandit.messages import Feedback, Round, grown
+from tightrope._jit.state import Real, Reals, step
+from tightrope._utils.arrays import grown
+from tightrope._utils.validation import number, unknown
 from tightrope.bandit.policies import pricing
 from tightrope.bandit.policies.pricing import bounded, expected
 from tightrope.bandit.policies.tracking import Tracking, bound_costs, recentre, track, weigh
-from tightrope.basics.checks import number, unknown
-from tightrope.basics.state import Real, Reals, step
+from tightrope.bandit.round import Feedback, Round
 
 _SHIFTS = {"loss": 1.0, "reward": 0.0}
 

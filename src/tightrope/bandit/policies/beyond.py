@@ -2,13 +2,13 @@
 
 import math
 
-from tightrope.bandit.messages import Feedback, Round
+from tightrope._jit.compiling import routine
+from tightrope._jit.state import Int, Real, step
+from tightrope._utils.validation import number
 from tightrope.bandit.policies import pricing
 from tightrope.bandit.policies.pricing import expected
 from tightrope.bandit.policies.tracking import Tracking, bound_costs, recentre, track, weigh
-from tightrope.basics.checks import number
-from tightrope.basics.compiling import routine
-from tightrope.basics.state import Int, Real, step
+from tightrope.bandit.round import Feedback, Round
 
 _SWEEPS = 200
 _STEEPEST = 1000.0  # the largest multiplier, for a cost of typical size; a row that needs more cannot be met

@@ -4,11 +4,12 @@ import math
 
 import numpy as np
 
+from tightrope._jit.arrays import copy
+from tightrope._jit.compiling import inlined, routine
+from tightrope._jit.state import Flags2, Ints2, Reals, Reals3, State
+from tightrope._utils.arrays import grown
 from tightrope.bandit.estimates import Estimates, estimate, sharpen_all
-from tightrope.bandit.messages import Round, grown
-from tightrope.basics.arrays import copy
-from tightrope.basics.compiling import inlined, routine
-from tightrope.basics.state import Flags2, Ints2, Reals, Reals3, State
+from tightrope.bandit.round import Round
 
 
 class Contexts(State):

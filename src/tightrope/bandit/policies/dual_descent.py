@@ -2,11 +2,11 @@
 
 import math
 
+from tightrope._jit import state
+from tightrope._utils.validation import number
 from tightrope.bandit.estimates import lagrangian
-from tightrope.bandit.messages import Round
 from tightrope.bandit.policies.pricing import Priced, best_score, bounded
-from tightrope.basics import state
-from tightrope.basics.checks import number
+from tightrope.bandit.round import Round
 
 
 class DualDescent(Priced):

@@ -2,11 +2,11 @@
 
 import math
 
+from tightrope._jit.state import Real, step
 from tightrope.bandit.estimates import lagrangian
-from tightrope.bandit.messages import Round
 from tightrope.bandit.policies import pricing
 from tightrope.bandit.policies.pricing import Priced, inverse_gaps, optional
-from tightrope.basics.state import Real, step
+from tightrope.bandit.round import Round
 
 _FAILURE = 0.05
 _HEAVIEST = math.log(100)  # here a lone row has 99% of η, and more weight would only delay recovery

@@ -2,11 +2,11 @@
 
 import math
 
+from tightrope._jit.state import Real, step
 from tightrope.bandit.estimates import lagrangian
-from tightrope.bandit.messages import Round
 from tightrope.bandit.policies import pricing
 from tightrope.bandit.policies.pricing import Priced, bounded, inverse_gaps, optional
-from tightrope.basics.state import Real, step
+from tightrope.bandit.round import Round
 
 
 class LOE2D(Priced):

@@ -6,16 +6,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tightrope.bandit.columns import as_columns, encode_many
+from tightrope._jit.compiling import inlined
+from tightrope._jit.state import Flag, Int, Real, Reals, Reals2, python_step, step
+from tightrope._utils.arrays import grown
+from tightrope._utils.validation import number, whole
 from tightrope.bandit.estimates import Estimates, lagrangian
-from tightrope.bandit.features import Features, is_missing, numeric
-from tightrope.bandit.messages import Round, grown
+from tightrope.bandit.inputs.columns import as_columns, encode_many
+from tightrope.bandit.inputs.features import Features, is_missing, numeric
 from tightrope.bandit.policies.auto import softmax
 from tightrope.bandit.policies.contexts import Contexts, ask, keep, matches
 from tightrope.bandit.policies.pricing import Priced, bounded, expected
-from tightrope.basics.checks import number, whole
-from tightrope.basics.compiling import inlined
-from tightrope.basics.state import Flag, Int, Real, Reals, Reals2, python_step, step
+from tightrope.bandit.round import Round
 
 _KEPT_AT_CAP = 0.9  # without this fading, the past's high prices would outlast an impossible limit many times over
 

@@ -2,11 +2,12 @@
 
 import math
 
-from tightrope.bandit.messages import Round, grown
+from tightrope._jit.compiling import inlined, routine
+from tightrope._jit.state import Flag, Reals
+from tightrope._utils.arrays import grown
+from tightrope._utils.validation import number
 from tightrope.bandit.policies.base import Policy
-from tightrope.basics.checks import number
-from tightrope.basics.compiling import inlined, routine
-from tightrope.basics.state import Flag, Reals
+from tightrope.bandit.round import Round
 
 
 class Priced(Policy):

@@ -2,11 +2,12 @@
 
 import math
 
-from tightrope.bandit.messages import Feedback, Round, grown
+from tightrope._jit.compiling import inlined
+from tightrope._jit.state import Real, Reals, Reals2
+from tightrope._utils.arrays import grown
 from tightrope.bandit.policies.auto import softmax
 from tightrope.bandit.policies.pricing import Priced
-from tightrope.basics.compiling import inlined
-from tightrope.basics.state import Real, Reals, Reals2
+from tightrope.bandit.round import Feedback, Round
 
 
 class Tracking(Priced):

@@ -6,9 +6,9 @@ The comments use the symbols of docs/algorithms/optimistic-coco.md, which gives 
 import math
 from typing import Self
 
-from tightrope.basics.arrays import copy
-from tightrope.basics.compiling import summing
-from tightrope.basics.state import Real, Reals
+from tightrope._jit.arrays import copy
+from tightrope._jit.compiling import summing
+from tightrope._jit.state import Real, Reals
 from tightrope.convex.domains import flatten, pool
 from tightrope.convex.methods.base import Method, Round
 from tightrope.convex.vectors import dot, recency

@@ -5,9 +5,9 @@ The comments use the symbols of docs/algorithms/optimistic-coco.md, which gives 
 
 import math
 
-from tightrope.basics.arrays import copy
-from tightrope.basics.compiling import routine, summing
-from tightrope.basics.state import Real, Reals, step
+from tightrope._jit.arrays import copy
+from tightrope._jit.compiling import routine, summing
+from tightrope._jit.state import Real, Reals, step
 from tightrope.convex.domains import flatten, pool, project
 from tightrope.convex.methods.adapting import Adapting, follow_trends, measure_reach, predict, size_steps
 from tightrope.convex.methods.base import Round

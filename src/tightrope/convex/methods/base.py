@@ -5,8 +5,8 @@ from typing import Self
 
 import numpy as np
 
-from tightrope.basics.compiling import routine
-from tightrope.basics.state import Flag, Int, Message, Real, Reals, State, python_step
+from tightrope._jit.compiling import routine
+from tightrope._jit.state import Flag, Int, Message, Real, Reals, State, python_step
 from tightrope.convex.domains import Domain, project
 from tightrope.convex.rows import Rows
 from tightrope.convex.vectors import Floats

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tightrope.basics.checks import number
+from tightrope._utils.validation import number
 from tightrope.convex.methods.base import Method, Round
 from tightrope.convex.vectors import LARGEST, Floats
 

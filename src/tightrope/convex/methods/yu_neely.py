@@ -2,10 +2,10 @@
 
 import math
 
-from tightrope.basics.arrays import copy
-from tightrope.basics.checks import whole
-from tightrope.basics.compiling import routine
-from tightrope.basics.state import Real, Reals, step
+from tightrope._jit.arrays import copy
+from tightrope._jit.compiling import routine
+from tightrope._jit.state import Real, Reals, step
+from tightrope._utils.validation import whole
 from tightrope.convex.methods.base import Method, Round, descend
 from tightrope.convex.methods.constants import fixed_sides, optional, spectral_norm
 from tightrope.convex.rows import pull

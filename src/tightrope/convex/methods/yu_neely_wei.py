@@ -2,9 +2,9 @@
 
 import math
 
-from tightrope.basics.arrays import copy
-from tightrope.basics.checks import number, whole
-from tightrope.basics.state import Real, Reals, step
+from tightrope._jit.arrays import copy
+from tightrope._jit.state import Real, Reals, step
+from tightrope._utils.validation import number, whole
 from tightrope.convex.methods.base import Method, Round, descend
 from tightrope.convex.rows import measure, pull
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from tightrope.basics.checks import unknown, whole
+from tightrope._utils.validation import unknown, whole
 
 
 @dataclass(frozen=True)

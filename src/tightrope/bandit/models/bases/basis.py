@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from tightrope.bandit.models.lanes import aligned, dot, padded
-from tightrope.basics.compiling import inlined, kernel, routine
-from tightrope.basics.state import Int, Ints, Ints2, Reals, Reals2, Singles, Singles2, State
+from tightrope._jit.compiling import compiled, inlined, routine
+from tightrope._jit.simd import aligned, dot, padded
+from tightrope._jit.state import Int, Ints, Ints2, Reals, Reals2, Singles, Singles2, State
 
 # What each entry of the basis is. Entries of one kind share a prior.
 CONSTANT, NUMBER, RANK, FLAG, LABEL, PAIR, COMPONENT, SMOOTH, MEDIUM, ROUGH = range(10)
@@ -138,7 +138,7 @@ def _interpolate(knots: np.ndarray, scores: np.ndarray, value: float) -> float:
     return float(scores[i] + (scores[i + 1] - scores[i]) * (value - knots[i]) / (knots[i + 1] - knots[i]))
 
 
-@kernel
+@compiled
 def _expand_rows(basis: Basis, x: np.ndarray, out: np.ndarray) -> None:
     for row in range(len(x)):
         expand(basis, x[row], out[row])

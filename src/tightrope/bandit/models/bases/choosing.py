@@ -4,11 +4,11 @@ from statistics import NormalDist
 
 import numpy as np
 
-from tightrope.bandit.messages import grown
+from tightrope._jit.simd import aligned, padded
+from tightrope._utils.arrays import grown
 from tightrope.bandit.models.base import Layout
 from tightrope.bandit.models.bases.basis import COMPONENT, CONSTANT, FLAG, LABEL, NUMBER, PAIR, RANK, Basis
 from tightrope.bandit.models.history import Sample
-from tightrope.bandit.models.lanes import aligned, padded
 
 _LEVELS = np.linspace(-2.5, 2.5, 21)
 _QUANTILES = [NormalDist().cdf(level) for level in _LEVELS]

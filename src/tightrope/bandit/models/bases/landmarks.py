@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from tightrope._jit.simd import aligned, padded
 from tightrope.bandit.models.bases.basis import LABEL, MEDIUM, NUMBER, ROUGH, SMOOTH, Basis, likeness
-from tightrope.bandit.models.lanes import aligned, padded
 
 _DIMENSIONS = 32
 

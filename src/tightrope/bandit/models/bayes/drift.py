@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from tightrope.bandit.messages import grown
-from tightrope.basics.arrays import add_up
-from tightrope.basics.compiling import inlined
-from tightrope.basics.state import Flags2, Reals2, Reals3, State
+from tightrope._jit.arrays import add_up
+from tightrope._jit.compiling import inlined
+from tightrope._jit.state import Flags2, Reals2, Reals3, State
+from tightrope._utils.arrays import grown
 
 # An arm has changed when its errors lean one way by more than this, beyond an allowance, in standard deviations.
 _ALARM, _ALLOWANCE = 30.0, 0.3

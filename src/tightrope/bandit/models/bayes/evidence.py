@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
-from tightrope.bandit.messages import grown
+from tightrope._persist.archive import Saved
+from tightrope._utils.arrays import grown
 from tightrope.bandit.models.bases.basis import CONSTANT, KINDS, LABEL, SMOOTH
-from tightrope.basics.saving import Saved
 
 
 class Posterior(NamedTuple):

@@ -9,20 +9,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from tightrope.bandit.messages import Lesson, Round, grown
-from tightrope.bandit.models.base import Layout, Model
-from tightrope.bandit.models.bases.basis import Basis, expand
-from tightrope.bandit.models.bayes import refitting
-from tightrope.bandit.models.bayes.drift import RETRIALS, Changes
-from tightrope.bandit.models.bayes.evidence import Evidence
-from tightrope.bandit.models.bayes.updating import logistic, noise, update
-from tightrope.bandit.models.corrections.forest import Forest, correction
-from tightrope.bandit.models.history import History, remember
-from tightrope.bandit.models.lanes import aligned, dot, square, two_dots
-from tightrope.bandit.models.luck import least_noise, rarity_of, starvation, trials_due
-from tightrope.basics.arrays import square_root
-from tightrope.basics.compiling import inlined, routine
-from tightrope.basics.state import (
+from tightrope._jit.arrays import square_root
+from tightrope._jit.compiling import inlined, routine
+from tightrope._jit.simd import aligned, dot, square, two_dots
+from tightrope._jit.state import (
     Flag,
     Int,
     Ints2,
@@ -35,6 +25,17 @@ from tightrope.basics.state import (
     python_step,
     step,
 )
+from tightrope._utils.arrays import grown
+from tightrope.bandit.models.base import Layout, Model
+from tightrope.bandit.models.bases.basis import Basis, expand
+from tightrope.bandit.models.bayes import refitting
+from tightrope.bandit.models.bayes.drift import RETRIALS, Changes
+from tightrope.bandit.models.bayes.evidence import Evidence
+from tightrope.bandit.models.bayes.updating import logistic, noise, update
+from tightrope.bandit.models.bonus import least_noise, rarity_of, starvation, trials_due
+from tightrope.bandit.models.corrections.forest import Forest, correction
+from tightrope.bandit.models.history import History, remember
+from tightrope.bandit.round import Observation, Round
 
 
 class Bayes(Model):
@@ -81,7 +82,7 @@ class Bayes(Model):
         refitting.resize(self, layout)
 
     @python_step
-    def refit(self, _: Lesson) -> None:
+    def refit(self, _: Observation) -> None:
         refitting.refit(self)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -95,7 +96,7 @@ class Bayes(Model):
             getattr(self, name)[...] = state[name]
 
     @step
-    def estimate(self, round: Round) -> None:
+    def predict_round(self, round: Round) -> None:
         if not (round.shared and self.pooled):
             _predict_roughly(self, round, 0, len(round.allowed))
             return
@@ -104,7 +105,7 @@ class Bayes(Model):
                 _predict_roughly(self, round, a, a + 1)
 
     @step
-    def sharpen(self, round: Round) -> None:
+    def exact_width(self, round: Round) -> None:
         if self.basis.linear == 1:
             return
         action, phi = round.focus, self.phi
@@ -123,15 +124,15 @@ class Bayes(Model):
                 _to_outcomes(self, round, i, arm, mean, width)
 
     @step
-    def absorb(self, lesson: Lesson) -> None:
-        arm = 0 if self.pooled else lesson.action
-        if remember(self.history, lesson, self.outcomes, arm):
-            _look_at(self, lesson.x)
+    def update_from(self, observation: Observation) -> None:
+        arm = 0 if self.pooled else observation.action
+        if remember(self.history, observation, self.outcomes, arm):
+            _look_at(self, observation.x)
             for i, outcome in enumerate(self.outcomes):
-                if not math.isnan(lesson.values[outcome]):
-                    update(self, i, arm, lesson.values[outcome], lesson.t)
+                if not math.isnan(observation.values[outcome]):
+                    update(self, i, arm, observation.values[outcome], observation.t)
             if self.history.rows >= self.next_refit:
-                self.refit(lesson)
+                self.refit(observation)
 
 
 @inlined

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from tightrope.bandit.messages import grown
+from tightrope._jit.simd import aligned, padded
+from tightrope._utils.arrays import grown
 from tightrope.bandit.models.base import Layout
 from tightrope.bandit.models.bases.basis import MEDIUM, ROUGH, SMOOTH, Basis
 from tightrope.bandit.models.bases.choosing import is_stale, linear_basis
@@ -19,7 +20,6 @@ from tightrope.bandit.models.bayes.folding import errors, fitted, fold, freshnes
 from tightrope.bandit.models.corrections.forest import Forest
 from tightrope.bandit.models.corrections.planting import plant
 from tightrope.bandit.models.history import History, Sample
-from tightrope.bandit.models.lanes import aligned, padded
 
 if TYPE_CHECKING:
     from tightrope.bandit.models.bayes.model import Bayes

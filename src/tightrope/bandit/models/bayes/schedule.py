@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from tightrope.bandit.models.bayes.model import Bayes
 
-FIRST = 12  # lessons before the first refit
+FIRST = 12  # observations before the first refit
 
 
 def is_curved(model: "Bayes") -> bool:

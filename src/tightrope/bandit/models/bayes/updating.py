@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from tightrope._jit.compiling import inlined, routine
+from tightrope._jit.simd import add_scaled, dot
 from tightrope.bandit.ledger.tallies import never_zero
 from tightrope.bandit.models.bayes.drift import watch_drops, watch_errors
 from tightrope.bandit.models.corrections.forest import add_error, correction
-from tightrope.bandit.models.lanes import add_scaled, dot
-from tightrope.basics.compiling import inlined, routine
 
 if TYPE_CHECKING:
     from tightrope.bandit.models.bayes.model import Bayes

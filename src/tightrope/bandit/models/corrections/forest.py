@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from tightrope.basics.compiling import inlined, routine
-from tightrope.basics.state import Ints, Ints2, Reals, Reals2, Singles2, State
+from tightrope._jit.compiling import inlined, routine
+from tightrope._jit.state import Ints, Ints2, Reals, Reals2, Singles2, State
 
 TREES = 32
 

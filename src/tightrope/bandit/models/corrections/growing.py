@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from tightrope._jit.compiling import compiled, inlined
+from tightrope._jit.simd import add_above, aligned
+from tightrope._jit.state import Flags2, Ints, Ints2, Real, Reals, Singles, Singles2, State
 from tightrope.bandit.models.corrections.forest import ERROR, JUMP, MASS, TERM, THRESHOLD
-from tightrope.bandit.models.lanes import add_above, aligned
-from tightrope.basics.compiling import inlined, kernel
-from tightrope.basics.state import Flags2, Ints, Ints2, Real, Reals, Singles, Singles2, State
 
 _SMALLEST = 8  # rows, for a node to be split
 _DEEPEST = 12  # deeper trees predict no better, and are slower to walk
@@ -44,7 +44,7 @@ def grow(
     return plot.nodes[: _grow(plot)], plot.unseen / np.maximum(trees - plot.seen.sum(0), 1)
 
 
-@kernel
+@compiled
 def _grow(plot: _Plot) -> int:
     """The roots come first, and then each tree's other nodes, level by level. Returns how many there are."""
     nodes, spans, used = plot.nodes, plot.spans, len(plot.seen)

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tightrope._jit.simd import aligned, padded
 from tightrope.bandit.models.corrections.forest import ERROR, JUMP, TREES, Forest
 from tightrope.bandit.models.corrections.growing import grow
-from tightrope.bandit.models.lanes import aligned, padded
 
 _FEWEST = 16  # rows, for an arm to have trees
 _PROBE = 6  # trees that decide whether the rest are worth growing

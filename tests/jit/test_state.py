@@ -3,9 +3,9 @@ import pickle
 import numpy as np
 import pytest
 
-from tightrope.basics import saving
-from tightrope.basics.compiling import direct, kernel
-from tightrope.basics.state import Flag, Int, Message, Real, Reals2, State, step
+from tightrope._jit.compiling import compiled, direct
+from tightrope._jit.state import Flag, Int, Message, Real, Reals2, State, step
+from tightrope._persist import archive
 
 
 class Reading(Message):
@@ -34,7 +34,7 @@ class Holder(State):
     reading: Reading
 
 
-@kernel
+@compiled
 def feed(holder, value):
     holder.reading.value = value
     holder.tally.add(holder.reading)
@@ -65,8 +65,8 @@ def test_a_python_override_is_called_and_its_error_kept():
 def test_copies_are_whole_and_independent(tmp_path):
     holder = holding(Tally())
     feed(holder, 2.0)
-    saving.write(tmp_path / "file", holder)
-    for copy in (saving.read(tmp_path / "file", lambda: None), pickle.loads(pickle.dumps(holder))):
+    archive.write(tmp_path / "file", holder)
+    for copy in (archive.read(tmp_path / "file", lambda: None), pickle.loads(pickle.dumps(holder))):
         assert feed(copy, 1.0) == 4.0
         assert copy.tally.count == 2
     assert holder.tally.sums[1, 2] == 3.0

@@ -2,7 +2,7 @@
 
 import math
 
-from tightrope.basics.compiling import inlined
+from tightrope._jit.compiling import inlined
 
 
 @inlined

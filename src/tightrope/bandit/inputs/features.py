@@ -17,8 +17,8 @@ from zlib import crc32
 
 import numpy as np
 
-from tightrope.basics.arrays import LARGEST
-from tightrope.basics.saving import Saved
+from tightrope._persist.archive import Saved
+from tightrope._utils.arrays import LARGEST
 
 MOST_COLUMNS = 4096
 MOST_GROUPS = 200

@@ -9,15 +9,15 @@ import pytest
 import tightrope
 
 CALLEE = """
-from tightrope.basics.compiling import routine
+from tightrope._jit.compiling import routine
 
 @routine
 def scaled(x):
     return 2 * x
 """
 CALLER = """
-from tightrope.basics.compiling import kernel
-from tightrope.basics.state import Message, Real, State, step
+from tightrope._jit.compiling import compiled
+from tightrope._jit.state import Message, Real, State, step
 from tightrope.toy.callee import scaled
 
 class Reading(Message):
@@ -30,7 +30,7 @@ class Tally(State):
     def add(self, reading: Reading) -> None:
         self.total += scaled(reading.value)
 
-@kernel
+@compiled
 def feed(tally, reading):
     reading.value = scaled(5.0)
     tally.add(reading)

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from tightrope.basics.state import Flag, Flags, Int, Ints, Message, Real, Reals, Reals2
+from tightrope._jit.state import Flag, Flags, Int, Ints, Message, Real, Reals, Reals2
+from tightrope._utils.arrays import grown
 
 
 class Round(Message):
@@ -56,7 +57,7 @@ class Round(Message):
         self.price = grown(self.price, rows)
 
 
-class Lesson(Message):
+class Observation(Message):
     """Outcomes of one past decision, for the models."""
 
     t: Int  # decisions so far
@@ -74,11 +75,3 @@ class Feedback(Message):
     probability: Real
     reward: Real
     cost: Reals  # (R,)
-
-
-def grown(array: np.ndarray, *shape: int, fill: float = 0) -> np.ndarray:
-    """A copy of `array` with a new shape, each axis cut or filled at its end."""
-    result = np.full(shape, fill, array.dtype)
-    common = tuple(slice(min(pair)) for pair in zip(array.shape, shape, strict=True))
-    result[common] = array[common]
-    return result

@@ -24,13 +24,13 @@ _OPTIONS = {"fastmath": {"contract", "nsz"}, "error_model": "numpy", "_nrt": Fal
 _PACKAGE = Path(__file__).parent.parent
 
 
-def kernel(function: F) -> F:
+def compiled(function: F) -> F:
     """Compile a function that Python calls, on first use, and keep it on disk."""
     return cast(F, _cached(numba.njit, function, no_cfunc_wrapper=True))
 
 
-def loop(function: F) -> F:
-    """A `kernel` that runs for long, and lets other threads run meanwhile."""
+def compiled_loop(function: F) -> F:
+    """A `compiled` function that runs for long, and lets other threads run meanwhile."""
     return cast(F, _cached(numba.njit, function, no_cfunc_wrapper=True, nogil=True))
 
 
@@ -50,7 +50,7 @@ def summing(function: F) -> F:
 
 
 def direct(function: Callable[..., T], *examples: object) -> Callable[..., T]:
-    """A kernel's entry point for arguments of the examples' types. It skips dispatch, and with it all type checks.
+    """A `compiled` function for arguments of the examples' types alone. It skips dispatch and all type checks.
 
     A state may be passed to it as its `_address`.
     """
@@ -86,24 +86,18 @@ def _declared(function: F, **options: Any) -> F:
 def _cached(compiler: Callable[..., Any], function: Callable[..., Any], **options: Any) -> Any:
     # numba names a cache file after the function and watches only that function's own source file. With a digest of
     # all that it might call in the name, a change elsewhere cannot leave it stale.
-    function.__qualname__ += "_" + _digest(function.__module__)
+    function.__qualname__ += "_" + _digest()
     try:
         return compiler(cache=True, **_OPTIONS, **options)(function)
     except RuntimeError:  # no folder is writable
         return compiler(**_OPTIONS, **options)(function)
 
 
-def _digest(module: str) -> str:
-    package, _, rest = module.partition(".")
-    return _folder_digest(rest.partition(".")[0] if package == "tightrope" else "basics")
-
-
 @cache
-def _folder_digest(folder: str) -> str:
-    """Covers the files, here and in `folder`, that hold compiled code or the state that it reads."""
+def _digest() -> str:
+    """Covers every file of the package that holds compiled code or the state that it reads."""
     digest = hashlib.sha256(repr(numba.config.BOUNDSCHECK).encode())
-    for path in sorted({*_PACKAGE.glob("basics/*.py"), *_PACKAGE.glob(f"{folder}/**/*.py")}):
-        source = path.read_bytes()
-        if any(word in source for word in (b"basics.compiling", b"basics.state", b"numba")):
+    for path in sorted(_PACKAGE.rglob("*.py")):
+        if b"tightrope._jit" in (source := path.read_bytes()) or b"numba" in source or path.parent.name == "_utils":
             digest.update(source)
     return digest.hexdigest()[:12]

@@ -1,10 +1,8 @@
-"""Arrays in compiled code: the size of number that they may hold, and copying and adding with no allocation."""
+"""Arrays in compiled code: copying and adding with no allocation."""
 
 import numpy as np
 
-from tightrope.basics.compiling import inlined, summing
-
-LARGEST = 1e30  # for a bandit's numbers, as its models work in single precision
+from tightrope._jit.compiling import inlined, summing
 
 
 @inlined

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from tightrope.bandit.features import ARRAY, MISSING, Features, code, is_missing, numeric, text
-from tightrope.bandit.messages import grown
-from tightrope.basics.checks import whole
+from tightrope._utils.arrays import grown
+from tightrope._utils.validation import whole
+from tightrope.bandit.inputs.features import ARRAY, MISSING, Features, code, is_missing, numeric, text
 
 
 def as_columns(table: Any) -> dict[Any, Any] | None:

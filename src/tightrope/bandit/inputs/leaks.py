@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tightrope.bandit.features import Features
+from tightrope.bandit.inputs.features import Features
 
 _ROWS = 20_000
 _BINS = 8

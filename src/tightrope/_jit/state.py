@@ -26,9 +26,9 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from tightrope.basics.compiling import c_function
-from tightrope.basics.lowering import Field, StateType, declare_step
-from tightrope.basics.saving import Saved
+from tightrope._jit.compiling import c_function
+from tightrope._jit.lowering import Field, StateType, declare_step
+from tightrope._persist.archive import Saved
 
 Int = Annotated[int, Field("int64")]
 Real = Annotated[float, Field("float64")]

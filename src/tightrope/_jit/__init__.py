@@ -1,0 +1,1 @@
+"""State tables, decorators and vector instructions: the only code that touches numba."""

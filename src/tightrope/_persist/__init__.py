@@ -1,0 +1,1 @@
+"""Saved files: the archive, the declared schema, and migrations from older versions."""

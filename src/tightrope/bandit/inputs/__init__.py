@@ -1,0 +1,1 @@
+"""What numbers does a request become?"""

@@ -1,1 +1,0 @@
-"""What both learners stand on: compiling, state, saving, input checks and errors."""
