@@ -54,7 +54,7 @@ def test_a_forked_worker_opens_its_own_connections(monkeypatch):
 
 
 def test_the_manuals_example_against_a_server(start):
-    page = (Path(__file__).parents[2] / "docs/reference/service.md").read_text("utf-8")
+    page = (Path(__file__).parents[2] / "docs/reference/client.md").read_text("utf-8")
     spec, code = (page.split(f"```{language}\n")[1].split("```")[0] for language in ("toml", "python"))
     names = {}
     exec(code.replace("http://127.0.0.1:8000", start(spec, name="router").url), names)
