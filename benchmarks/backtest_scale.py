@@ -13,8 +13,8 @@ import polars as pl
 import psutil
 
 import tightrope as tr
-from tightrope.evaluation import hindsight
-from tightrope.evaluation.backtesting import problem_of
+from tightrope.evaluation.backtest import hindsight
+from tightrope.evaluation.backtest.bandit import problem_of
 from tightrope.files.rounds import read_rounds
 
 ACTIONS, FEATURES = 5, 10

@@ -7,7 +7,7 @@ import polars as pl
 
 import tightrope as tr
 from tightrope.evaluation.framing import seeds
-from tightrope.evaluation.page import Report, Table
+from tightrope.evaluation.report.page import Report, Table
 
 LIFT = np.array([[0.5, 1.0, 2.0], [1.5, 1.0, 0.7]])  # of the click rate, by segment and action
 COST = np.array([1.0, 2.0, 4.0])

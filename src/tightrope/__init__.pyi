@@ -28,7 +28,7 @@ from .convex.domains import Simplex as Simplex
 from .convex.methods.auto import AutoCOCO as AutoCOCO
 from .convex.methods.optimistic import OptimisticCOCO as OptimisticCOCO
 from .convex.optimizer import Optimizer as Optimizer
-from .evaluation.backtesting import backtest as backtest
-from .evaluation.offpolicy import evaluate as evaluate
-from .evaluation.sweeping import sweep as sweep
+from .evaluation.backtest.bandit import backtest as backtest
+from .evaluation.offpolicy.evaluate import evaluate as evaluate
+from .evaluation.sweep import sweep as sweep
 from .loading import load as load

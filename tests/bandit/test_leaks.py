@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 import tightrope as tr
+from tightrope.files.drafts import draft_spec
 from tightrope.files.logs import read_log
 from tightrope.files.specs import Spec
-from tightrope.files.starting import starting_spec
 
 LATER = {
     "number": lambda actions, rng: actions + rng.normal(size=len(actions)),
@@ -31,7 +31,7 @@ def test_a_column_measured_after_the_decision_is_no_feature(kind):
         with pytest.raises(ValueError, match="the log's 'later' cannot have been known before"):
             use(log)
     assert read_log(log, bandit.fresh(features=["size"])).contexts.columns == ["size"]
-    assert Spec.from_toml(starting_spec(log)).features == ["size"]
+    assert Spec.from_toml(draft_spec(log)).features == ["size"]
 
 
 @pytest.mark.parametrize("floor", [0, 0.001, 0.05, 0.5])

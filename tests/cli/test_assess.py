@@ -32,7 +32,7 @@ def test_a_summary_and_a_page(run, example):
     assert "<svg" in (example / "page.html").read_text("utf-8")
 
 
-def test_a_starting_spec_runs_as_it_stands(run, example):
+def test_a_draft_spec_runs_as_it_stands(run, example):
     run("init", FILES[1], "-o", "new.toml")
     result = json.loads(run("backtest", "new.toml", FILES[1], *QUICK, "--json").out)
     assert set(result["totals"]) == {"quality", "usd", "seconds"}

@@ -10,7 +10,7 @@ from scipy.optimize import linprog
 import tightrope as tr
 from tightrope.evaluation.experiments import Settings, _contest, growth, knapsack, ranking
 from tightrope.evaluation.experiments._contest import Entrant, Problem
-from tightrope.files.letor import Documents
+from tightrope.files.formats.letor import Documents
 
 
 @pytest.mark.parametrize("margin", [1, 0.1, 0])

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from tightrope.evaluation import estimators
-from tightrope.evaluation.estimators import Scores
 from tightrope.evaluation.limits import Limit, ParityLimit
-from tightrope.evaluation.page import Estimate
+from tightrope.evaluation.offpolicy import estimators
+from tightrope.evaluation.offpolicy.estimators import Terms
+from tightrope.evaluation.report.page import Estimate
 
 
 def test_hand_worked_estimates():
@@ -58,4 +58,4 @@ def test_intervals_cover_the_truth(rate, rounds):
 
 def test_the_worst_group_is_estimated_with_its_interval():
     limit = Limit("usd", "budget", "usd", None, np.array([0, 0, 1, 1]))
-    assert estimators.level(limit, {"usd": Scores(np.array([1.0, 1, 3, 3]))}) == (6, 6, 6)
+    assert estimators.level(limit, {"usd": Terms(np.array([1.0, 1, 3, 3]))}) == (6, 6, 6)

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from scipy.optimize import linprog
 
-from tightrope.evaluation.hindsight import best_mix, optimum
+from tightrope.evaluation.backtest.hindsight import best_mix, optimum
+from tightrope.evaluation.backtest.problem import Problem
 from tightrope.evaluation.limits import DECIDED, BudgetLimit, Limit, ParityLimit
-from tightrope.evaluation.problem import Problem
 
 T, K = 150, 3
 

@@ -4,8 +4,8 @@ from html.parser import HTMLParser
 import numpy as np
 import pytest
 
-from tightrope.evaluation.drawing import Chart, Line
-from tightrope.evaluation.page import Estimate, Report, Table, text
+from tightrope.evaluation.report.charts import Chart, Line
+from tightrope.evaluation.report.page import Estimate, Report, Table, text
 
 AWKWARD = ["<script>x</script>", "$5 to $\\frac", "_hidden", "R&D 模型", '"><img src=x>']
 

@@ -4,8 +4,8 @@ import gzip
 import numpy as np
 import pytest
 
-from tightrope.files import letor
-from tightrope.files.letor import read_letor
+from tightrope.files.formats import letor
+from tightrope.files.formats.letor import read_letor
 
 TEXT = b"2 qid:10 1:0.5 2:7 3:-1e3 #docid = GX0-1 inc = 1\n0 qid:10 1:1 2:0 3:0 \n1 qid:7 1:0 2:0.25 3:4\n"
 SPARSE = b"2 qid:10 1:0.5 2:7 3:-1000\n0 qid:10 1:1\n1 qid:7 2:0.25 3:4"

@@ -15,7 +15,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.files.samples import TABLE, assert_is_the_table, changed, columns, spec, text
-from tightrope.files import delimited
+from tightrope.files.formats import delimited
 from tightrope.files.rounds import read_rounds
 from tightrope.files.tables import read_table
 

@@ -18,9 +18,9 @@ def init(
     probability: options.Probability = "probability",
 ) -> None:
     """Write a commented starting spec from a table's columns."""
-    from tightrope.files.starting import starting_spec
+    from tightrope.files.drafts import draft_spec
 
-    text = starting_spec(table, action=action, probability=probability)
+    text = draft_spec(table, action=action, probability=probability)
     if output is None:
         print(printable(text), end="")
         return

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tightrope.evaluation.page import Report
+    from tightrope.evaluation.report.page import Report
 
 
 def printable(text: object) -> str:

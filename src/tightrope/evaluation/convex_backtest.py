@@ -15,8 +15,8 @@ from tightrope.convex.replaying import Loss, evaluate, replay
 from tightrope.convex.status import Status
 from tightrope.convex.vectors import Floats, finite
 from tightrope.evaluation.convex_hindsight import best_point
-from tightrope.evaluation.drawing import Chart, Line
-from tightrope.evaluation.page import Report, Result, Table, plain
+from tightrope.evaluation.report.charts import Chart, Line
+from tightrope.evaluation.report.page import Report, Result, Table, plain
 from tightrope.files.tables import read_table
 
 _POINTS = 400  # on a drawn curve

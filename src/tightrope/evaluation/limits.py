@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from tightrope.evaluation.page import text
+from tightrope.evaluation.report.page import text
 from tightrope.evaluation.trials import Floats
 
 Quantity = str | int

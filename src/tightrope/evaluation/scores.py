@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from tightrope.evaluation.backtest.problem import Problem
 from tightrope.evaluation.limits import DECIDED, Limit, Series
-from tightrope.evaluation.page import Estimate, Table, plain
-from tightrope.evaluation.problem import Problem
+from tightrope.evaluation.report.page import Estimate, Table, plain
 from tightrope.evaluation.trials import Floats, interval
 
 REFUSALS = "A refused round gets no action, for lack of budget, and adds nothing to any total."

@@ -12,7 +12,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 import tightrope
 from tightrope._utils.validation import unknown
-from tightrope.files import parts
+from tightrope.files import components
 
 _LARGEST_FILE = 1 << 22
 _SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86_400, "week": 604_800}
@@ -142,9 +142,9 @@ class Spec(_Section):
         arguments = {key: value for key, value in self if value is not None or key == "actions"}
         arguments["constraints"] = [constraint.build(self.actions) for constraint in self.constraints]
         if self.model is not None:
-            arguments["model"] = parts.model(self.model)
+            arguments["model"] = components.model(self.model)
         if self.policy is not None:
-            arguments["policy"] = parts.policy(self.policy)
+            arguments["policy"] = components.policy(self.policy)
         return tightrope.Bandit(**arguments | changes)
 
     @classmethod

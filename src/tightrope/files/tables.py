@@ -18,7 +18,7 @@ import polars as pl
 
 from tightrope.files.cells import are_codes, folded
 from tightrope.files.columns import Table
-from tightrope.files.delimited import SAMPLE_ROWS, Grid, header_position, read_delimited
+from tightrope.files.formats.delimited import SAMPLE_ROWS, Grid, header_position, read_delimited
 
 _ERROR_CELL = re.compile(rb' t="e"(?=[^<>]*>(<f[^<>]*/>|<f[^<>]*>[^<]*</f>)?<v>#(?!N/A))')
 

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tightrope.evaluation.drawing import Chart, Line
-from tightrope.evaluation.page import Report, Table
+from tightrope.evaluation.report.charts import Chart, Line
+from tightrope.evaluation.report.page import Report, Table
 from tightrope.service.keeper import Keeper
 
 _POINTS = 600

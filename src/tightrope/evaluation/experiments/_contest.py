@@ -17,9 +17,9 @@ from tightrope.bandit.policies.lagrange import LagrangeCBwLC
 from tightrope.bandit.policies.loe2d import LOE2D
 from tightrope.bandit.policies.optimistic3 import Optimistic3
 from tightrope.evaluation import trials
-from tightrope.evaluation.drawing import Chart, Line
 from tightrope.evaluation.experiments import Settings
-from tightrope.evaluation.page import Estimate, Table
+from tightrope.evaluation.report.charts import Chart, Line
+from tightrope.evaluation.report.page import Estimate, Table
 from tightrope.evaluation.trials import Floats
 
 NOISE = math.sqrt(0.05)  # the paper's N(0, 0.05), read as a variance

@@ -9,7 +9,7 @@ from tightrope.bandit.policies.best_of_both import BestOfBoth
 from tightrope.bandit.policies.beyond import BeyondPrimalDual
 from tightrope.evaluation.experiments import Settings, _contest
 from tightrope.evaluation.experiments._contest import DEFAULT, RIVALS, UNCAPPED, Entrant, Problem
-from tightrope.evaluation.page import Report
+from tightrope.evaluation.report.page import Report
 
 _ARMS, _SEARCHES = 10, 8
 ENTRANTS = (

@@ -12,9 +12,9 @@ from tightrope.convex.methods.yu_neely_wei import YuNeelyWei
 from tightrope.convex.vectors import Floats
 from tightrope.evaluation import trials
 from tightrope.evaluation.convex_backtest import backtest_optimizer, sampled
-from tightrope.evaluation.drawing import Chart, Line
 from tightrope.evaluation.experiments import Settings, _coco
-from tightrope.evaluation.page import Estimate, Report, Table
+from tightrope.evaluation.report.charts import Chart, Line
+from tightrope.evaluation.report.page import Estimate, Report, Table
 
 
 def _dynamic(random: np.random.Generator, rounds: int) -> Floats:

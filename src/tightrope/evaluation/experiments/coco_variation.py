@@ -5,9 +5,9 @@ import numpy as np
 from tightrope.convex.vectors import Floats
 from tightrope.evaluation import trials
 from tightrope.evaluation.convex_backtest import backtest_optimizer
-from tightrope.evaluation.drawing import Chart, Line
 from tightrope.evaluation.experiments import Settings, _coco
-from tightrope.evaluation.page import Estimate, Report, Table
+from tightrope.evaluation.report.charts import Chart, Line
+from tightrope.evaluation.report.page import Estimate, Report, Table
 
 _NOISES = 0.0, 0.01, 0.1, 1.0
 _METHODS = "AutoCOCO", "OptimisticCOCO"

@@ -7,10 +7,10 @@ import numpy as np
 from tightrope.bandit.models.linear import Linear
 from tightrope.bandit.policies.loe2d import LOE2D
 from tightrope.evaluation import trials
-from tightrope.evaluation.drawing import Chart, Line
 from tightrope.evaluation.experiments import Settings, _contest
 from tightrope.evaluation.experiments._contest import CONTEXTS, DEFAULT, EXACT, RIVALS, UNCAPPED, Entrant, Problem
-from tightrope.evaluation.page import Estimate, Report, Table
+from tightrope.evaluation.report.charts import Chart, Line
+from tightrope.evaluation.report.page import Estimate, Report, Table
 from tightrope.evaluation.trials import Floats
 
 _MARGINS, _ACTIONS, _SEARCHES = (0.3, 0.1, 0.01, 0.0), 4, 4

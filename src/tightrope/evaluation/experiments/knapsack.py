@@ -8,10 +8,10 @@ import numpy as np
 from tightrope.bandit.constraints import Budget
 from tightrope.bandit.models.linear import Linear
 from tightrope.evaluation import trials
-from tightrope.evaluation.drawing import Chart, Line
 from tightrope.evaluation.experiments import Settings, _contest
 from tightrope.evaluation.experiments._contest import CONTEXTS, DEFAULT, EXACT, RIVALS, Problem
-from tightrope.evaluation.page import Estimate, Report, Table
+from tightrope.evaluation.report.charts import Chart, Line
+from tightrope.evaluation.report.page import Estimate, Report, Table
 
 _PACES, _ACTIONS, _SEARCHES = (0.25, 0.05, 0.01, 0.002), 5, 4
 ENTRANTS = (DEFAULT, EXACT, *RIVALS)

@@ -9,8 +9,8 @@ from tightrope.bandit.models.trees import Trees
 from tightrope.bandit.policies.optimistic3 import Optimistic3
 from tightrope.evaluation.experiments import Settings, _contest
 from tightrope.evaluation.experiments._contest import DEFAULT, RIVALS, UNCAPPED, Entrant, Problem
-from tightrope.evaluation.page import Report
-from tightrope.files.letor import Documents, read_letor
+from tightrope.evaluation.report.page import Report
+from tightrope.files.formats.letor import Documents, read_letor
 
 READS_DATA = True
 _ARMS, _SEARCHES = 20, 2

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from tightrope.evaluation.estimators import Scores, effective_size
 from tightrope.evaluation.limits import DECIDED
-from tightrope.evaluation.rehearsing import Opinions
+from tightrope.evaluation.offpolicy.estimators import Terms, effective_size
+from tightrope.evaluation.offpolicy.replay import Opinions
 from tightrope.evaluation.scores import listed
 from tightrope.evaluation.trials import Floats
 from tightrope.files.logs import Log
@@ -36,7 +36,7 @@ def check(actions: Sequence[Any], log: Log, opinions: Opinions) -> None:
         )
     # With true probabilities, and a chance of whatever the bandit would choose, the weights average 1.
     mean = weights.sum() / decided.sum()
-    gap = Scores(weights - decided, up=weights @ weights / weights.sum()).total(error=1e-4)
+    gap = Terms(weights - decided, up=weights @ weights / weights.sum()).total(error=1e-4)
     if abs(mean - 1) > _UNSEEN and not gap.low <= 0 <= gap.high:
         causes = "it gave no chance to some of the bandit's choices, or " if mean < 1 else ""
         raise ValueError(

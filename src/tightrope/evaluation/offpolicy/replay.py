@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from tightrope.bandit.bandit import Bandit
+from tightrope.evaluation.backtest.replay import parts_of, steps_of
 from tightrope.evaluation.limits import DECIDED
-from tightrope.evaluation.replaying import parts_of, steps_of
 from tightrope.evaluation.trials import Floats
 from tightrope.files.logs import Log
 

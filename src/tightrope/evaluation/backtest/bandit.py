@@ -9,13 +9,14 @@ import numpy as np
 
 from tightrope._utils.validation import unknown, whole
 from tightrope.bandit.bandit import Bandit
-from tightrope.evaluation import framing, hindsight
+from tightrope.evaluation import framing
+from tightrope.evaluation.backtest import hindsight
+from tightrope.evaluation.backtest.problem import Problem
+from tightrope.evaluation.backtest.replay import Trial, is_compiled, replay, running_mean, steps_of
 from tightrope.evaluation.limits import BudgetLimit, Limit
-from tightrope.evaluation.page import Report, Result, Table, plain
-from tightrope.evaluation.problem import Problem
-from tightrope.evaluation.replaying import Trial, is_compiled, replay, running_mean, steps_of
+from tightrope.evaluation.report.page import Report, Result, Table, plain
+from tightrope.evaluation.report.timeline import Timeline
 from tightrope.evaluation.scores import REFUSALS, Score, comparison, fixed, score, spread
-from tightrope.evaluation.timeline import Timeline
 from tightrope.evaluation.trials import Floats, run
 from tightrope.files.rounds import Rounds, read_rounds
 

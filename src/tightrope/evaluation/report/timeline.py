@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tightrope.evaluation.drawing import Chart, Line
+from tightrope.evaluation.backtest.replay import PERIODS_TRACED
 from tightrope.evaluation.limits import BudgetLimit, Ints, Limit
-from tightrope.evaluation.replaying import PERIODS_TRACED
+from tightrope.evaluation.report.charts import Chart, Line
 from tightrope.evaluation.trials import Floats, interval
 
 _LINES_SHOWN = 8

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from tightrope.evaluation import drawing
+from tightrope.evaluation.report.charts import Chart, figure, svgs
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -129,7 +129,7 @@ class Report:
 
     title: str
     tables: Sequence[Table] = ()
-    charts: Sequence[drawing.Chart] = ()
+    charts: Sequence[Chart] = ()
     notes: Sequence[str] = ()
 
     def to_dict(self) -> dict[str, Any]:
@@ -137,7 +137,7 @@ class Report:
         return {"title": self.title, "tables": [plain(vars(table)) for table in self.tables], "notes": [*self.notes]}
 
     def figure(self) -> "Figure":
-        return drawing.figure(self.charts)
+        return figure(self.charts)
 
     def html(self) -> str:
         """A whole page. It has no script, and its policy forbids loading anything."""
@@ -156,7 +156,7 @@ class Report:
             *(table.html() for table in self.tables),
             *(f"<p>{escape(note)}</p>" for note in self.notes),
             '<div class="charts">',
-            *drawing.svgs(self.charts),
+            *svgs(self.charts),
             "</div></div>",
         ]
         return "\n".join(parts)

@@ -6,7 +6,7 @@ import pytest
 import tightrope as tr
 from tests.files.samples import spec
 from tightrope import baselines
-from tightrope.files import parts, specs
+from tightrope.files import components, specs
 from tightrope.files.specs import Spec
 
 
@@ -37,7 +37,7 @@ def test_a_spec_builds_the_bandit_that_it_describes():
 
 def test_every_policy_and_model_can_be_named():
     everything = [getattr(module, name) for module in (tr, baselines) for name in dir(module)]
-    for make, base in (parts.policy, tr.Policy), (parts.model, tr.Model):
+    for make, base in (components.policy, tr.Policy), (components.model, tr.Model):
         classes = {each for each in everything if inspect.isclass(each) and issubclass(each, base)} - {
             base,
             tr.Regressor,
@@ -46,7 +46,7 @@ def test_every_policy_and_model_can_be_named():
 
 
 def test_settings_reach_the_class():
-    assert parts.policy({"kind": "optimistic3", "alpha": 3.5}).alpha == 3.5
+    assert components.policy({"kind": "optimistic3", "alpha": 3.5}).alpha == 3.5
 
 
 @pytest.mark.parametrize(

@@ -8,12 +8,12 @@ from scipy.optimize import brentq
 from scipy.special import ndtri
 
 from tightrope.evaluation.limits import Ints, Limit, Quantity
-from tightrope.evaluation.page import Estimate
+from tightrope.evaluation.report.page import Estimate
 from tightrope.evaluation.trials import Floats
 
 
 @dataclass(frozen=True)
-class Scores:
+class Terms:
     """A number for each round, whose sum estimates a quantity's.
 
     One more rare outcome would move the sum by about `up` or `down`. The truth is known to be at least `floor`.
@@ -50,7 +50,7 @@ def effective_size(weights: Floats) -> float:
     return float(weights.sum() ** 2 / (weights @ weights)) if weights.any() else 0.0
 
 
-def doubly_robust(seen: Floats, weights: Floats, expected: Floats, predicted: Floats) -> Scores:
+def doubly_robust(seen: Floats, weights: Floats, expected: Floats, predicted: Floats) -> Terms:
     """The model's `expected` outcome of the policy, corrected by its weighted error on the logged action.
 
     `seen` is NaN, and the weight zero, where the outcome was not observed.
@@ -62,16 +62,16 @@ def doubly_robust(seen: Floats, weights: Floats, expected: Floats, predicted: Fl
     if not seen[observed].any():
         up = 1.0  # nothing shows its size, so take it for a count of events
     floor = 0.0 if seen[observed].min() >= 0 else -math.inf
-    return Scores(expected + weights * errors, heft * up, heft * down, floor)
+    return Terms(expected + weights * errors, heft * up, heft * down, floor)
 
 
-def self_normalised(seen: Floats, weights: Floats, decided: Floats) -> Scores:
+def self_normalised(seen: Floats, weights: Floats, decided: Floats) -> Terms:
     """The weighted mean: the same correction, with that mean for a model and with weights that average 1."""
     mean = np.nansum(weights * seen) / weights.sum()
     return doubly_robust(seen, weights * decided.sum() / weights.sum(), mean * decided, np.full(len(seen), mean))
 
 
-def level(limit: Limit, scores: dict[Quantity, Scores]) -> Estimate:
+def level(limit: Limit, scores: dict[Quantity, Terms]) -> Estimate:
     """A limit's level. Where that is the worst of several groups, the interval holds whichever group it is."""
     top, groups = scores[limit.of], limit.groups
     values = np.array(top.sums(groups)) * limit.scales(limit.sizes)

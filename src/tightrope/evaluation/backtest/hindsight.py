@@ -11,8 +11,8 @@ import numpy as np
 from scipy import sparse
 from scipy.optimize import linprog
 
+from tightrope.evaluation.backtest.problem import Problem
 from tightrope.evaluation.limits import Ints, Series
-from tightrope.evaluation.problem import Problem
 from tightrope.evaluation.trials import Floats
 
 _CELLS = 64  # more cells take fewer passes over the table, and longer to mix

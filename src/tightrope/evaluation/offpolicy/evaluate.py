@@ -7,15 +7,16 @@ from typing import Any
 import numpy as np
 
 from tightrope.bandit.bandit import Bandit
-from tightrope.evaluation import estimators, framing, support
-from tightrope.evaluation.drawing import Chart, Line
-from tightrope.evaluation.estimators import Scores
+from tightrope.evaluation import framing
+from tightrope.evaluation.backtest.replay import running_mean, steps_of
 from tightrope.evaluation.limits import DECIDED, Limit, Quantity
-from tightrope.evaluation.page import Estimate, Report, Result, plain
-from tightrope.evaluation.rehearsing import rehearse
-from tightrope.evaluation.replaying import running_mean, steps_of
+from tightrope.evaluation.offpolicy import estimators, support
+from tightrope.evaluation.offpolicy.estimators import Terms
+from tightrope.evaluation.offpolicy.replay import rehearse
+from tightrope.evaluation.report.charts import Chart, Line
+from tightrope.evaluation.report.page import Estimate, Report, Result, plain
+from tightrope.evaluation.report.timeline import Timeline
 from tightrope.evaluation.scores import REFUSALS, Score, comparison, listed
-from tightrope.evaluation.timeline import Timeline
 from tightrope.files.logs import read_log
 
 
@@ -82,11 +83,11 @@ def evaluate(
     support.check(actions, rows, opinions)
 
     weights, decided, ones = opinions.weights, opinions.chances[DECIDED], np.ones(len(rows))
-    robust: dict[Quantity, Scores] = {}
+    robust: dict[Quantity, Terms] = {}
     normalised, logged, notes = dict(robust), dict(robust), framing.notes_on(limits)
     for share, chances in opinions.chances.items():  # known exactly, so they need no weighting
-        robust[share] = normalised[share] = Scores(chances, floor=0)
-        logged[share] = Scores(ones if share == DECIDED else ones * (rows.actions == share))
+        robust[share] = normalised[share] = Terms(chances, floor=0)
+        logged[share] = Terms(ones if share == DECIDED else ones * (rows.actions == share))
     for name, values in rows.outcomes.items():
         stands_for = support.observation_weights(name, values, rows, weights)
         robust[name] = normalised[name] = estimators.self_normalised(values, weights * stands_for, decided)
@@ -115,7 +116,7 @@ def evaluate(
     return Evaluation(len(rows), size, bandit.objective, bandit.maximizes, *scores, limits, charts, notes)
 
 
-def _score(policy: str, scores: dict[Quantity, Scores], limits: Sequence[Limit], happened: bool = False) -> Score:
+def _score(policy: str, scores: dict[Quantity, Terms], limits: Sequence[Limit], happened: bool = False) -> Score:
     totals = {name: each.total() for name, each in scores.items() if isinstance(name, str)}
     levels = {limit.name: estimators.level(limit, scores) for limit in limits}
     if happened:  # whether the log kept a limit is a fact, and no estimate

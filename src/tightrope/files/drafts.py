@@ -21,7 +21,7 @@ _RESERVED = {"round", "id", "time", "is_fallback"}
 _MOST_LABELS = 200
 
 
-def starting_spec(source: Any, *, action: str = "action", probability: str = "probability") -> str:
+def draft_spec(source: Any, *, action: str = "action", probability: str = "probability") -> str:
     """The text of a spec that runs as it stands. What it had to guess, it says in a comment."""
     table = open_table(source, verbatim=None)
     if table.find(action) and (table.find("round") or table.find(probability)):

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tightrope.bandit.bandit import Bandit
+from tightrope.evaluation.backtest.problem import Problem
 from tightrope.evaluation.limits import BudgetLimit, Ints, Limit, Series
-from tightrope.evaluation.problem import Problem
 from tightrope.evaluation.scores import Tally
 from tightrope.evaluation.trials import Floats
 from tightrope.files.rounds import Rounds

@@ -9,11 +9,11 @@ import numpy as np
 from tightrope._utils.validation import number, unknown
 from tightrope.bandit.bandit import Bandit
 from tightrope.bandit.changes import bounds_of
-from tightrope.evaluation.backtesting import Backtest, backtest_bandits, problem_of
-from tightrope.evaluation.drawing import Chart, Line
+from tightrope.evaluation.backtest.bandit import Backtest, backtest_bandits, problem_of
+from tightrope.evaluation.backtest.problem import Problem
 from tightrope.evaluation.limits import BudgetLimit
-from tightrope.evaluation.page import Report, Result, Table
-from tightrope.evaluation.problem import Problem
+from tightrope.evaluation.report.charts import Chart, Line
+from tightrope.evaluation.report.page import Report, Result, Table
 from tightrope.evaluation.scores import Score
 from tightrope.files.rounds import read_rounds
 

@@ -1,0 +1,1 @@
+"""Reports: tables and charts as plain data, and the page that shows them."""
