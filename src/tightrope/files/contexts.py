@@ -26,7 +26,9 @@ class BanditLike(Protocol):
 
 
 def groups_of(bandit: BanditLike) -> list[Any]:
-    return [constraint.by for constraint in bandit.constraints if hasattr(constraint, "by")]
+    """The keys of the context that constraints go by."""
+    keys = (getattr(constraint, "by", None) for constraint in bandit.constraints)
+    return [key for key in dict.fromkeys(keys) if key not in (None, "action")]
 
 
 def labels_of(bandit: BanditLike) -> list[Any]:

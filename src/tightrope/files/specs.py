@@ -3,10 +3,11 @@
 import os
 import re
 import tomllib
+from collections.abc import Sequence
 from datetime import date, datetime, timedelta
 from pathlib import Path
 from reprlib import repr as brief
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator, model_validator
 
@@ -22,18 +23,31 @@ def _count(value: object) -> object:
     return int(value) if isinstance(value, float) and value.is_integer() else value  # TOML's 1e6 is a float
 
 
-def _count_or_duration(value: object) -> object:
-    if not isinstance(value, str):
-        return _count(value)
-    if found := re.fullmatch(r"(\d{1,7}(?:\.\d+)?)\s*([a-z]+)", value.strip().lower()):
+def duration(text: str) -> timedelta | None:
+    """The length of time that "90s", "2 hours" or "7d" stands for, or None for any other text."""
+    if found := re.fullmatch(r"(\d{1,7}(?:\.\d+)?)\s*([a-z]+)", text.strip().lower()):
         word = found[2].removesuffix("s") if len(found[2]) > 2 else found[2]  # "ms" is no plural of "m"
         for unit, seconds in _SECONDS.items():
             if unit.startswith(word):
                 return timedelta(seconds=float(found[1]) * seconds)
+    return None
+
+
+def _period(value: object) -> object:
+    return (isinstance(value, str) and duration(value)) or value
+
+
+def _count_or_duration(value: object) -> object:
+    if not isinstance(value, str):
+        return _count(value)
+    if (length := duration(value)) is not None:
+        return length
     raise ValueError(f'must be a count of decisions or a duration such as "90s", "2 hours" or "7d", not {brief(value)}')
 
 
 Action = str | int
+Count = Annotated[int | None, BeforeValidator(_count)]
+Moment = datetime | date | str | None
 
 
 class _Section(BaseModel):
@@ -53,22 +67,28 @@ class _Section(BaseModel):
 class _Constraint(_Section):
     name: str | None = None
 
-    def build(self, actions: list[Action] | None = None) -> Any:
+    def build(self, actions: Sequence[Action] | None = None) -> Any:
         arguments = self.model_dump(exclude_none=True)
-        if isinstance(costs := arguments.get("max_cost"), dict):  # TOML's keys are text, even for integer actions
-            named = {str(action): action for action in actions or ()}
-            arguments["max_cost"] = {named.get(key, key): cost for key, cost in costs.items()}
+        named = {str(action): action for action in actions or ()}  # TOML's keys are text, even for integer actions
+        for field in ("max_cost", "total") if arguments.get("by") == "action" else ("max_cost",):
+            if isinstance(values := arguments.get(field), dict):
+                arguments[field] = {named.get(key, key): value for key, value in values.items()}
         return getattr(tightrope, arguments.pop("kind").title())(**arguments)
 
 
 class BudgetSpec(_Constraint):
     kind: Literal["budget"]
     outcome: str
-    total: float
+    total: float | dict[str, float]
+    by: str | None = None
+    default: float | None = None
     max_cost: float | list[float] | dict[str, float] | None = None
-    period: str | None = None
+    horizon: Count = None
+    period: Annotated[str | timedelta | None, BeforeValidator(_period)] = None
     timezone: str | None = None
-    until: datetime | date | str | None = None
+    start: Moment = None
+    until: Moment = None
+    rollover: bool | None = None
 
 
 class AverageSpec(_Constraint):
@@ -77,6 +97,15 @@ class AverageSpec(_Constraint):
     at_most: float | None = None
     at_least: float | None = None
     per: str | None = None
+    by: str | None = None
+
+
+class QuantileSpec(_Constraint):
+    kind: Literal["quantile"]
+    outcome: str
+    q: float
+    at_most: float | None = None
+    at_least: float | None = None
 
 
 class ShareSpec(_Constraint):
@@ -93,17 +122,34 @@ class ParitySpec(_Constraint):
     tolerance: float | None = None
 
 
+def _name_unknown_kind(given: Any) -> Any:
+    kinds = [get_args(each.model_fields["kind"].annotation)[0] for each in _Constraint.__subclasses__()]
+    if isinstance(given, dict) and "kind" not in given:
+        raise ValueError(f"each needs a kind, one of {', '.join(map(repr, kinds))}")
+    if isinstance(given, dict) and given["kind"] not in kinds:
+        raise unknown("kind", given["kind"], kinds)
+    return given
+
+
+ConstraintSpec = Annotated[
+    BudgetSpec | AverageSpec | QuantileSpec | ShareSpec | ParitySpec,
+    Field(discriminator="kind"),
+    BeforeValidator(_name_unknown_kind),
+]
+
+
 class Spec(_Section):
     """A bandit's settings. It can describe one whose horizon is not yet known."""
 
     actions: Annotated[list[Action] | None, BeforeValidator(lambda value: None if value == "any" else value)]
     maximize: str | None = None
     minimize: str | None = None
-    constraints: list[Annotated[BudgetSpec | AverageSpec | ShareSpec | ParitySpec, Field(discriminator="kind")]] = []
-    horizon: Annotated[int | None, BeforeValidator(_count)] = None
+    constraints: list[ConstraintSpec] = []
+    horizon: Count = None
     seed: int | None = None
     features: list[str | int] | None = None
     categorical: list[str | int] = []
+    text: list[str] | None = None
     model: str | dict[str, Any] | None = None
     policy: str | dict[str, Any] | None = None
     fallback: Action | None = None
@@ -115,15 +161,9 @@ class Spec(_Section):
 
     @field_validator("constraints", mode="before")
     @classmethod
-    def _name_unknown_kinds(cls, given: Any) -> Any:
+    def _are_listed(cls, given: Any) -> Any:
         if isinstance(given, dict):
             raise ValueError("start each one with [[constraints]], in double brackets")
-        kinds = ["budget", "average", "share", "parity"]
-        for each in given if isinstance(given, list) else ():
-            if isinstance(each, dict) and "kind" not in each:
-                raise ValueError(f"each needs a kind, one of {', '.join(map(repr, kinds))}")
-            if isinstance(each, dict) and each["kind"] not in kinds:
-                raise unknown("kind", each["kind"], kinds)
         return given
 
     @property

@@ -11,7 +11,8 @@ import polars as pl
 from pydantic_core import to_json
 
 from tightrope._utils.validation import unknown
-from tightrope.bandit.replays import LOG_COLUMNS
+from tightrope.bandit.log_columns import LOG_COLUMNS
+from tightrope.files.contexts import groups_of
 from tightrope.files.specs import Spec
 from tightrope.files.tables import open_table
 from tightrope.service.events import find, is_cancelled, summary
@@ -60,12 +61,8 @@ def _open(state: Path, name: str | None) -> Store:
     return Store(state / (name or names[0]), read_only=True)
 
 
-def _groups(spec: Spec) -> list[str]:
-    return [constraint.by for constraint in spec.constraints if hasattr(constraint, "by")]
-
-
 def _rows(store: Store, spec: Spec) -> Iterator[dict[str, Any]]:
-    listed, outcomes = {*(spec.features or ()), *_groups(spec)}, spec.outcomes
+    listed, outcomes = {*(spec.features or ()), *groups_of(spec)}, spec.outcomes
     # A feature that the spec lists keeps its name, which is how `evaluate` finds it.
     own = {
         key: f"decision.{key}" if key in listed and key not in ("action", "probability") else key for key in LOG_COLUMNS
@@ -122,7 +119,7 @@ def _write_csv(log: pl.DataFrame, path: Path) -> None:
 
 def _check_labels(log: pl.DataFrame, path: Path, spec: Spec) -> None:
     """The readers of text trim it and look for numbers in it, so make sure that no feature would come back changed."""
-    labels = [*map(str, spec.categorical), *_groups(spec)]
+    labels = [*map(str, spec.categorical), *groups_of(spec)]
     seen = [*labels, *(set(log.columns) - set(LOG_COLUMNS) if spec.features is None else spec.features)]
     texts = [column for column in log if column.dtype == pl.String and column.name in seen]
     table = open_table(path, verbatim=labels)
