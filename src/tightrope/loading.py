@@ -4,7 +4,7 @@ import os
 from typing import Any
 
 import tightrope
-from tightrope._persist import archive
+from tightrope._persist import legacy
 
 
 def load(path: str | os.PathLike[str], **functions: Any) -> Any:
@@ -13,7 +13,7 @@ def load(path: str | os.PathLike[str], **functions: Any) -> Any:
     A file holds no code, so functions that the learner was built with are given again by keyword: `clock=` for a
     bandit, `constraints=` for an optimizer with nonlinear constraints.
     """
-    learner = archive.read(path, _define)
+    learner = legacy.read(path, _define)
     learner._reattach(**functions)
     return learner
 

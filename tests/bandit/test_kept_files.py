@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tightrope as tr
-from tightrope._persist.archive import VERSION
+from tightrope._persist.legacy import VERSION
 
 KEPT = sorted((Path(__file__).parent / "kept").glob("*/*.tightrope"))
 

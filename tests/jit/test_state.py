@@ -5,7 +5,7 @@ import pytest
 
 from tightrope._jit.compiling import compiled, direct
 from tightrope._jit.state import Flag, Int, Message, Real, Reals2, State, step
-from tightrope._persist import archive
+from tightrope._persist import legacy
 
 
 class Reading(Message):
@@ -65,8 +65,8 @@ def test_a_python_override_is_called_and_its_error_kept():
 def test_copies_are_whole_and_independent(tmp_path):
     holder = holding(Tally())
     feed(holder, 2.0)
-    archive.write(tmp_path / "file", holder)
-    for copy in (archive.read(tmp_path / "file", lambda: None), pickle.loads(pickle.dumps(holder))):
+    legacy.write(tmp_path / "file", holder)
+    for copy in (legacy.read(tmp_path / "file", lambda: None), pickle.loads(pickle.dumps(holder))):
         assert feed(copy, 1.0) == 4.0
         assert copy.tally.count == 2
     assert holder.tally.sums[1, 2] == 3.0

@@ -108,7 +108,9 @@ def declare_step(name: str) -> type:
 
     def call(context: Any, builder: Any, sig: Any, args: Any) -> Any:
         pointer = ir.FunctionType(ir.VoidType(), [_TABLE, _TABLE]).as_pointer()
-        builder.call(builder.load(_slot(builder, args[0], sig.args[0].owner._steps[name], pointer)), args)
+        position = sig.args[0].owner._steps[name]  # of a function, which its first argument follows
+        first = builder.load(_slot(builder, args[0], position + 1, _TABLE))
+        builder.call(builder.load(_slot(builder, args[0], position, pointer)), [first, args[1]])
         return context.get_dummy_value()
 
     lower_builtin(Call.key, StateType, StateType)(call)
@@ -121,6 +123,36 @@ def _state_at(typing_context: Any, address: Any, like: StateType) -> Any:
 
 state_at = intrinsic(_state_at)
 """`state_at(address, like)` is the state at `address`, seen as the class of `like`. It reads a list of states."""
+
+
+def _call_python(typing_context: Any, function: Any, number: Any, errors: Any) -> Any:
+    def generate(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        api = context.get_python_api(builder)
+        lock = api.gil_ensure()
+        argument = api.long_from_longlong(builder.ptrtoint(args[1], _WORD))
+        result = api.call_function_objargs(builder.inttoptr(args[0], api.pyobj), [argument])
+        raised = cgutils.is_null(builder, result)
+        with builder.if_then(raised):
+            parts = [cgutils.alloca_once(builder, api.pyobj) for _ in ("type", "value", "traceback")]
+            for name in ("PyErr_Fetch", "PyErr_NormalizeException"):
+                kind = ir.FunctionType(ir.VoidType(), [part.type for part in parts])
+                builder.call(cgutils.get_or_insert_function(builder.module, kind, name), parts)
+            api.list_append(builder.inttoptr(args[2], api.pyobj), builder.load(parts[1]))
+            for part in parts:
+                api.decref(builder.load(part))
+        api.decref(argument)
+        api.decref(result)
+        api.gil_release(lock)
+        return raised
+
+    return types.boolean(function, number, errors), generate
+
+
+call_python = intrinsic(_call_python)
+"""`call_python(id(function), state, id(errors))` calls `function(address)`, and returns whether it raised.
+
+What it raises is added to the list. A ctypes callback would lose an error that a signal raises before its first line.
+"""
 
 unbox(StateType)(_unbox)
 infer_getattr(_Attributes)

@@ -19,7 +19,7 @@ import inspect
 import struct
 import weakref
 from collections.abc import Callable
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import Annotated, Any, ClassVar, Self, TypeVar, cast, get_args, get_origin
 
 import numba
@@ -27,8 +27,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tightrope._jit.compiling import c_function
-from tightrope._jit.lowering import Field, StateType, declare_step
-from tightrope._persist.archive import Saved
+from tightrope._jit.lowering import Field, StateType, call_python, declare_step
+from tightrope._persist.legacy import Saved
+from tightrope._persist.schema import Stored
+from tightrope._utils import signals
 
 Int = Annotated[int, Field("int64")]
 Real = Annotated[float, Field("float64")]
@@ -49,12 +51,13 @@ Singles3 = Annotated[NDArray[np.float32], Field("float32", 3)]
 Singles4 = Annotated[NDArray[np.float32], Field("float32", 4)]
 
 F = TypeVar("F", bound=Callable[..., None])
-_LIVE = ("_table", "_address", "_callbacks")  # meaningful only in this process
+_LIVE = ("_table", "_address", "_callbacks", "_errors", "error_list", "lent")  # meaningful only in this process
 _CALLBACK = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
+_ATTEMPTS = 100  # at starting a Python step; more signals than this in a row are some other failure
 _messages: "weakref.WeakValueDictionary[int, Message]" = weakref.WeakValueDictionary()
 
 
-class State(Saved):
+class State(Saved, Stored):
     """Fields annotated with this module's types, or with another `State`, are visible to compiled code.
 
     Numbers start at zero and arrays empty. Other attributes are ordinary ones.
@@ -79,9 +82,9 @@ class State(Saved):
                 setattr(cls, name, (_Reference if field.dimensions or field.state else _Number)(name, cls._size, field))
                 cls._size += 1 + field.dimensions
         for name, value in list(vars(cls).items()):
-            if name not in cls._steps and (isinstance(value, _Step) or hasattr(value, "_is_step")):
+            if name not in cls._steps and (isinstance(value, _Step) or hasattr(value, "_is_held")):
                 cls._steps[name] = cls._size
-                cls._size += 1
+                cls._size += 2
                 declare_step(name)
         cls._empty = {
             name: np.zeros((0,) * f.dimensions, f.dtype) for name, (_, f) in cls._fields.items() if f.dimensions
@@ -96,25 +99,21 @@ class State(Saved):
         vars(self).update(cls._empty)
         for name, position in cls._steps.items():
             method = inspect.getattr_static(cls, name)
-            self._table[position] = method.compiled.address if isinstance(method, _Step) else self._call_back(name)
+            if isinstance(method, _Step):
+                self._table[position : position + 2] = method.compiled.address, self._address
+            else:
+                call = partial(_start, weakref.ref(self), name, getattr(method, "_is_held", False))
+                self._callbacks.append(call)
+                self._table[position : position + 2] = _entrance().address, id(call)
         return self
 
-    def _call_back(self, name: str) -> int:
-        owner = weakref.ref(self)
+    def _run(self, name: str, message: "Message") -> None:
+        """Run a step that is plain Python."""
+        getattr(self, name)(message)
 
-        def call(_: int, address: int) -> None:
-            message = _messages[address]
-            try:
-                message._lent = True
-                getattr(owner(), name)(message)
-            except BaseException as error:  # nothing can be raised through compiled code
-                message.failed, message._error = True, error
-            finally:
-                vars(message).pop("_lent", None)
-
-        callback = _CALLBACK(call)
-        self._callbacks.append(callback)
-        return cast(int, ctypes.cast(callback, ctypes.c_void_p).value)
+    @classmethod
+    def _is_reserved(cls, name: str) -> bool:
+        return name in cls._fields or name in _LIVE or super()._is_reserved(name)
 
     def __getstate__(self) -> dict[str, Any]:
         numbers = {name: getattr(self, name) for name, (_, field) in self._fields.items() if not field.state}
@@ -139,8 +138,14 @@ def step(method: F) -> F:
 
 
 def python_step(method: F) -> F:
-    """Declare a step whose first definition is plain Python. An override needs no decorator."""
-    method._is_step = True  # type: ignore[attr-defined]
+    """A step in plain Python, which runs to its end whatever signal comes. The caller then delivers the signals."""
+    method._is_held = True  # type: ignore[attr-defined]
+    return method
+
+
+def user_step(method: F) -> F:
+    """A step in plain Python that runs a user's code, and so may be interrupted. So may an undecorated override."""
+    method._is_held = False  # type: ignore[attr-defined]
     return method
 
 
@@ -170,7 +175,7 @@ class _Reference:
         self.layout = struct.Struct("P" + "q" * field.dimensions)
 
     def __set__(self, state: State, value: Any) -> None:
-        if "_lent" in vars(state):  # the compiled caller relies on this array's size, so it is filled instead
+        if isinstance(state, Message) and state.lent:  # the compiled caller relies on this array's size
             vars(state)[self.name][...] = value
             return
         if self.field.state:
@@ -211,16 +216,50 @@ class Message(State):
     """What a step receives. If the step is plain Python and raises, `failed` tells the compiled caller to stop."""
 
     failed: Flag
-    _error: BaseException
-    _lent: bool  # present while a Python step has it
+    started: Flag  # the Python step was reached
+    lent: Flag  # a Python step has it
+    error_list: Int  # the address of `_errors`
+    _errors: list[BaseException]
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         self = super().__new__(cls)
-        _messages[self._address] = self
+        self._errors = []
+        self.error_list, _messages[self._address] = id(self._errors), self
         return self
 
     def raise_failure(self) -> None:
-        """Raise what a step raised, if anything."""
-        if self.failed:
-            self.failed = False
-            raise vars(self).pop("_error")
+        """Raise what a step raised, if anything. An interrupt goes before an ordinary error."""
+        self.failed = False
+        if self._errors:
+            error = min(self._errors, key=lambda error: isinstance(error, Exception))
+            self._errors.clear()
+            raise error
+
+
+def _start(owner: Callable[[], Any], name: str, is_held: bool, address: int) -> None:
+    (signals.hold if is_held else signals.allow)(_lend, owner(), name, _messages[address])
+
+
+def _lend(state: State, name: str, message: Message) -> None:
+    try:
+        message.started = message.lent = True
+        state._run(name, message)
+    except BaseException as error:  # caught here, it keeps its traceback
+        message._errors.append(error)
+        message.failed = True
+
+
+@cache
+def _entrance() -> Any:
+    return c_function(_enter_python, numba.void(numba.int64, Message._numba_type_))
+
+
+def _enter_python(function: int, message: Message) -> None:
+    """A signal that came during compiled code raises before the step's first line. The step must run all the same."""
+    lent, message.started = message.lent, False
+    for _ in range(_ATTEMPTS):
+        if call_python(function, message, message.error_list):
+            message.failed = True
+        if message.started:
+            break
+    message.lent = lent

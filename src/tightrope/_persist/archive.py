@@ -8,41 +8,26 @@ import math
 import os
 import secrets
 import zipfile
-from collections.abc import Callable
+from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, BinaryIO
 
 import numpy as np
 
-VERSION = 2
+VERSION = 3
 _DOCUMENT = "tightrope.json"
 
 
-class Saved:
-    """An object that can be saved: as its `__getstate__()`, a dict of plain values, arrays and other such objects.
+@dataclass(eq=False)
+class Instance:
+    """An object in a document: the name of its class, and its fields. It is data, and runs nothing."""
 
-    Loading calls no constructor and imports nothing that the file names. It makes only subclasses of this class
-    that the program has already defined.
-    """
-
-    _classes: ClassVar[dict[str, type["Saved"]]] = {}
-    _saved_as: ClassVar[str]
-
-    def __init_subclass__(cls) -> None:
-        package, *folders = cls.__module__.split(".")
-        # Built-in classes are named without their file, so that moving one does not change the format.
-        cls._saved_as = f"{folders[0] if package == 'tightrope' else cls.__module__}.{cls.__qualname__}"
-        Saved._classes[cls._saved_as] = cls
-
-    def __getstate__(self) -> dict[str, Any]:
-        return dict(vars(self))
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+    name: str
+    fields: dict[str, Any]
 
 
-def write(path: str | os.PathLike[str], root: Saved) -> None:
+def write(path: str | os.PathLike[str], root: dict[str, Any]) -> None:
     """Replace `path` in one step, so that a crash leaves either the old file or the new one."""
     encoder = _Encoder()
     document = json.dumps({"version": VERSION, "root": encoder.encode(root, "the learner")}, allow_nan=False)
@@ -72,35 +57,17 @@ def write(path: str | os.PathLike[str], root: Saved) -> None:
             os.close(folder)
 
 
-def read(path: str | os.PathLike[str], define: Callable[[], None]) -> Any:
-    """Rebuild the object in a file. `define` imports the built-in classes."""
-    define()
-    with open(path, "rb") as file:
-        try:
-            with zipfile.ZipFile(file) as archive:
-                document = json.loads(archive.read(_DOCUMENT))
-                if document["version"] > VERSION:
-                    raise _Refused(
-                        f"it has format version {document['version']}, and this release reads up to version "
-                        f"{VERSION}; upgrade tightrope"
-                    )
-                return _Decoder(archive).decode(document["root"])
-        except _Refused as error:
-            raise ValueError(f"cannot load {path}: {error}") from None
-        except ImportError:
-            raise
-        except Exception as error:  # damage can surface as almost any error of zipfile, json or NumPy
-            raise ValueError(f"cannot load {path}: it is damaged, or not a tightrope file ({error})") from error
-
-
-class _Refused(Exception):
-    pass
+def read(file: BinaryIO) -> tuple[int, Any]:
+    """A file's version and its document. That of a newer version is left unread."""
+    with zipfile.ZipFile(file) as archive:
+        document = json.loads(archive.read(_DOCUMENT))
+        version = document["version"]
+        return version, _Decoder(archive).decode(document["root"]) if version <= VERSION else None
 
 
 class _Encoder:
     def __init__(self) -> None:
         self.arrays: list[np.ndarray[Any, Any]] = []
-        self.objects: dict[int, tuple[int, Saved]] = {}
 
     def encode(self, value: Any, where: str) -> Any:
         match value:
@@ -114,6 +81,8 @@ class _Encoder:
                 return [self.encode(item, where) for item in value]
             case tuple():
                 return {"tuple": self.encode(list(value), where)}
+            case dict() if all(type(key) is str for key in value):
+                return {"fields": {key: self.encode(item, f"{where}.{key}") for key, item in value.items()}}
             case dict():
                 return {"keys": self.encode(list(value), where), "values": self.encode(list(value.values()), where)}
             case np.ndarray() if not value.dtype.hasobject:
@@ -123,20 +92,15 @@ class _Encoder:
                 return {"datetime" if isinstance(value, datetime) else "date": value.isoformat()}
             case timedelta():
                 return {"seconds": value.total_seconds()}
-            case Saved() if id(value) in self.objects:
-                return {"object": self.objects[id(value)][0]}
-            case Saved():
-                self.objects[id(value)] = len(self.objects), value
-                name = type(value).__name__
-                state = {key: self.encode(item, f"{name}.{key}") for key, item in value.__getstate__().items()}
-                return {"class": value._saved_as, "state": state}
+            case Instance():
+                return {"class": value.name, "state": self.encode(value.fields, value.name)["fields"]}
         raise TypeError(f"cannot save {where}, a {type(value).__name__}: a file holds only plain values and arrays")
 
 
 class _Decoder:
     def __init__(self, archive: zipfile.ZipFile) -> None:
         self.archive = archive
-        self.objects: list[Saved] = []
+        self.objects: list[Instance] = []
 
     def decode(self, value: Any) -> Any:
         match value:
@@ -148,6 +112,8 @@ class _Decoder:
                 return float(text)
             case {"tuple": items}:
                 return tuple(self.decode(items))
+            case {"fields": fields}:
+                return {key: self.decode(item) for key, item in fields.items()}
             case {"keys": keys, "values": values}:
                 return dict(zip(self.decode(keys), self.decode(values), strict=True))
             case {"array": number}:
@@ -162,13 +128,10 @@ class _Decoder:
                 return date.fromisoformat(text)
             case {"seconds": seconds}:
                 return timedelta(seconds=seconds)
-            case {"object": number}:
+            case {"object": number}:  # versions 1 and 2 refer back to an object
                 return self.objects[number]
-            case {"class": name, "state": state}:
-                if name not in Saved._classes:
-                    raise _Refused(f"it holds a {name}; import that class first")
-                made = Saved._classes[name].__new__(Saved._classes[name])
-                self.objects.append(made)
-                made.__setstate__({key: self.decode(item) for key, item in state.items()})
+            case {"class": str(name), "state": state}:
+                self.objects.append(made := Instance(name, {}))
+                made.fields = self.decode({"fields": state})
                 return made
         raise ValueError("an entry is of no known kind")

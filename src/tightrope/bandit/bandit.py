@@ -14,7 +14,7 @@ from typing import Any, Self
 import numpy as np
 
 from tightrope._jit.compiling import direct
-from tightrope._persist import archive
+from tightrope._persist import legacy
 from tightrope._utils.arrays import LARGEST
 from tightrope._utils.errors import BudgetExhausted
 from tightrope._utils.validation import whole
@@ -31,7 +31,7 @@ from tightrope.bandit.settings import Settings
 _FLOAT, _LOWEST = np.dtype(float), -LARGEST
 
 
-class Bandit(archive.Saved):
+class Bandit(legacy.Saved):
     """Chooses among actions, learns from named outcomes and keeps to long-term limits. Safe to share between threads.
 
     Args:
@@ -247,7 +247,7 @@ class Bandit(archive.Saved):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the whole state, open decisions included, for `tr.load`."""
         with self._lock:
-            archive.write(path, self)
+            legacy.write(path, self)
 
     def fresh(self, **changes: Any) -> Self:
         """A bandit with these settings, and any changes to them, that has learned and spent nothing."""

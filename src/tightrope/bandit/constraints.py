@@ -6,7 +6,7 @@ from datetime import date, datetime
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from tightrope._persist.archive import Saved
+from tightrope._persist.legacy import Saved
 from tightrope._utils.arrays import LARGEST
 from tightrope._utils.validation import number, unknown
 

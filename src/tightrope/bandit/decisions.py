@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tightrope._persist.archive import Saved
+from tightrope._persist.legacy import Saved
 from tightrope.bandit.inputs.features import ARRAY, has_names
 
 LONGEST_ID = 256

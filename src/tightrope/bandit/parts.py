@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tightrope._persist.archive import Saved
+from tightrope._persist.legacy import Saved
 from tightrope._utils.validation import unknown
 from tightrope.bandit.constraints import Parity
 from tightrope.bandit.decisions import Decision, Ids

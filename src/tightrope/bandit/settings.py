@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from tightrope._persist.archive import Saved
+from tightrope._persist.legacy import Saved
 from tightrope._utils.arrays import LARGEST
 from tightrope._utils.validation import number, unknown, whole
 from tightrope.bandit.constraints import Average, Budget, Constraint, Parity, Share

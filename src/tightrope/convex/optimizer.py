@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tightrope._jit.compiling import direct
-from tightrope._persist import archive
+from tightrope._persist import legacy
 from tightrope.convex.checkpoint import Checkpoint
 from tightrope.convex.constraints import Tangent, is_linear, listed, tangent
 from tightrope.convex.domains import Domain
@@ -25,7 +25,7 @@ from tightrope.convex.vectors import Floats, finite, floats
 Gradient = ArrayLike | Callable[[Floats], ArrayLike]
 
 
-class Optimizer(archive.Saved):
+class Optimizer(legacy.Saved):
     """Chooses a point of `domain` in each round, to minimise a stream of convex losses.
 
     `constraints` are SciPy's `LinearConstraint` and `NonlinearConstraint`, and hold on average over the rounds.
@@ -111,7 +111,7 @@ class Optimizer(archive.Saved):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the whole state to a file, which `tr.load` opens."""
         with self._lock:
-            archive.write(path, self)
+            legacy.write(path, self)
 
     def _learn_fully(self, gradient: Any, constraints: Any, function: Callable[[Floats], ArrayLike] | None) -> None:
         tally, rows = self._tally, self._tally.round.rows

@@ -17,7 +17,7 @@ from zlib import crc32
 
 import numpy as np
 
-from tightrope._persist.archive import Saved
+from tightrope._persist.legacy import Saved
 from tightrope._utils.arrays import LARGEST
 
 MOST_COLUMNS = 4096

@@ -5,7 +5,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tightrope._jit.state import Ints, State, python_step, step
+from tightrope._jit.state import Ints, State, step, user_step
 from tightrope.bandit.round import Observation, Round
 
 
@@ -43,7 +43,7 @@ class Model(State):
     def check(self, outcome: str, values: np.ndarray) -> None:
         """Raise if the model cannot learn from these values. Only called if overridden."""
 
-    @python_step
+    @user_step
     def predict_round(self, round: Round) -> None:
         """Fill `round.mean` and `round.width` for the allowed actions. `exact_width` may refine a width later."""
         outcome, allowed = self.outcomes[0], np.flatnonzero(round.allowed)
@@ -62,7 +62,7 @@ class Model(State):
     def exact_width(self, round: Round) -> None:
         """Make the widths of the action `round.focus` exact."""
 
-    @python_step
+    @user_step
     def update_from(self, observation: Observation) -> None:
         if not np.isnan(value := observation.values[self.outcomes[0]]):
             self.learn(observation.x.copy(), observation.arm, float(value))

@@ -6,10 +6,10 @@ from typing import ClassVar
 import numpy as np
 
 from tightrope._jit.compiling import inlined
+from tightrope._jit.moments import spread
 from tightrope._jit.simd import aligned, padded
 from tightrope._jit.state import Int, Ints, Real, Reals, Reals2, Singles, python_step, step
 from tightrope._utils.arrays import grown
-from tightrope.bandit.ledger.tallies import spread
 from tightrope.bandit.models.base import Layout, Model
 from tightrope.bandit.models.bases.basis import Basis, expand
 from tightrope.bandit.models.bases.choosing import is_stale, linear_basis

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tightrope._persist.archive import Saved
+from tightrope._persist.legacy import Saved
 from tightrope._utils.errors import require
 
 

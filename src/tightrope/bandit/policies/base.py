@@ -2,7 +2,7 @@
 
 from typing import ClassVar
 
-from tightrope._jit.state import State, python_step, step
+from tightrope._jit.state import State, step, user_step
 from tightrope.bandit.estimates import Estimates
 from tightrope.bandit.inputs.features import Features
 from tightrope.bandit.round import Feedback, Round
@@ -30,7 +30,7 @@ class Policy(State):
     def resize(self, round: Round) -> None:
         """Called before the first round, and whenever there are more actions, rows or columns."""
 
-    @python_step
+    @user_step
     def choose(self, round: Round) -> None:
         """Write `round.probabilities`, and `round.price` if the policy has prices."""
         raise NotImplementedError(f"{type(self).__name__} needs a choose(round) method")

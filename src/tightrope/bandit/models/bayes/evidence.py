@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
-from tightrope._persist.archive import Saved
+from tightrope._persist.legacy import Saved
 from tightrope._utils.arrays import grown
 from tightrope.bandit.models.bases.basis import CONSTANT, KINDS, LABEL, SMOOTH
 

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tightrope._jit.compiling import inlined, routine
+from tightrope._jit.moments import never_zero
 from tightrope._jit.simd import add_scaled, dot
-from tightrope.bandit.ledger.tallies import never_zero
 from tightrope.bandit.models.bayes.drift import watch_drops, watch_errors
 from tightrope.bandit.models.corrections.forest import add_error, correction
 
