@@ -7,17 +7,18 @@ value. Scaling is left to the models.
 import math
 import re
 from array import array
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from decimal import Decimal
 from functools import lru_cache
 from numbers import Real
 from reprlib import repr as brief
-from typing import Any, TypeGuard
+from typing import Any, ClassVar, TypeGuard
 from zlib import crc32
 
 import numpy as np
 
 from tightrope._persist.legacy import Saved
+from tightrope._persist.schema import Entry, Plain, Sizes, Stored, expect, wholes
 from tightrope._utils.arrays import LARGEST
 
 MOST_COLUMNS = 4096
@@ -29,7 +30,24 @@ _FLOATS = frozenset({float, np.float64})
 _NUMBERS = frozenset({float, int, bool, np.float64, np.float32, np.int64, np.int32, np.bool_})
 
 
-class Features(Saved):
+def _by_key(what: str, holds: Callable[[Any], object]) -> Entry:
+    return Plain(f"{what} for each key", lambda saved: isinstance(saved, dict) and all(map(holds, saved.values())))
+
+
+def _is_block(saved: Any) -> bool:
+    return type(saved) is tuple and list(map(type, saved)) == [int, int] and 0 < saved[1] <= MOST_COLUMNS
+
+
+class Features(Saved, Stored):
+    """Restoring it fixes the size "columns"."""
+
+    _schema: ClassVar = {
+        "columns": wholes(below=MOST_COLUMNS + 1),
+        "numbers": _by_key("a column", lambda saved: type(saved) is int),
+        "labels": _by_key("a column", lambda saved: type(saved) is int),
+        "arrays": _by_key("a first column and a length", _is_block),
+    }
+
     def __init__(self, features: tuple[Any, ...] | None, categorical: tuple[Any, ...], by: list[str]) -> None:
         self.wanted = None if features is None else dict.fromkeys(features)
         self.categorical = dict.fromkeys(categorical)
@@ -40,6 +58,14 @@ class Features(Saved):
         self.arrays: dict[Hashable, tuple[int, int]] = {}  # key → (first column, length)
         self.columns = 0
         self.accepted = (0, 0)  # columns and groups that the other parts have made room for
+
+    def _restored(self, sizes: Sizes) -> None:
+        taken = [*self.numbers.values(), *self.labels.values()]
+        taken += [column for first, length in self.arrays.values() for column in range(first, first + length)]
+        expect(sorted(taken) == list(range(self.columns)), "each column to belong to one key")
+        expect(len(set(self.seen())) == len(self.seen()), "each key to be of one kind")
+        expect(sizes.setdefault("columns", self.columns) == self.columns, f"{sizes['columns']} columns")
+        self.accepted = self.size
 
     @property
     def size(self) -> tuple[int, int]:
