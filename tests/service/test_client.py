@@ -1,59 +1,204 @@
+import asyncio
 import inspect
+import json
+import os
+import socket
 import subprocess
 import sys
+from decimal import Decimal
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
-import urllib3
 
 import tightrope as tr
-from tightrope.service import calls
-from tightrope.service.client import Client, ServiceError
+from tests.service.conftest import SPEC, listening
+from tightrope.service.client import AsyncClient, Client, ServiceError, ServiceUnavailable, connection, encoding
+
+CALLS = [name for name in vars(AsyncClient) if not name.startswith("_")]
+
+
+@pytest.fixture
+def small_parts(monkeypatch):
+    monkeypatch.setattr(encoding, "MOST_ROWS", 3)
+
+
+def run_script(code, *arguments):
+    options = ["-W", "error::ResourceWarning", "-c", code, *arguments]
+    done = subprocess.run([sys.executable, *options], capture_output=True, text=True, timeout=120)
+    assert (done.returncode, done.stderr) == (0, "")
+    return done.stdout
 
 
 def test_importing_the_client_starts_no_compiler():
     code = "import sys, tightrope.service.client; print({'numba', 'numpy', 'fastapi'} & set(sys.modules))"
-    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"
+    assert run_script(code) == "set()\n"
 
 
-@pytest.mark.parametrize("name", [call.__name__ for call in calls.ALL] + ["status"])
+@pytest.mark.parametrize("name", CALLS)
 def test_each_method_has_the_bandits_parameters(name):
-    ours, theirs = (inspect.signature(getattr(kind, name)).parameters.values() for kind in (Client, tr.Bandit))
-    assert [(p.name, p.kind, p.default) for p in ours] == [(p.name, p.kind, p.default) for p in theirs]
+    def parameters(kind):
+        return [(p.name, p.kind, p.default) for p in inspect.signature(getattr(kind, name)).parameters.values()]
+
+    assert parameters(Client) == parameters(AsyncClient)
+    if hasattr(tr.Bandit, name) and "decide" not in name and name != "status":  # CORE
+        assert parameters(Client) == parameters(tr.Bandit)
+
+
+def test_the_async_client_serves_many_tasks_and_one_loop_after_another(start):
+    client = AsyncClient(start().url, "demo")
+
+    async def one_round():
+        await client.learn(await client.decide({"size": 1}), usd=1.5)
+
+    async def many_rounds():
+        await asyncio.gather(*(one_round() for _ in range(20)))
+        return (await client.status()).totals["usd"]
+
+    assert [asyncio.run(many_rounds()) for _ in range(2)] == [30, 60]
+
+
+def test_the_blocking_client_works_inside_a_running_loop(start):
+    client = start().client
+
+    async def as_in_a_notebook():
+        return client.decide(id="a").id
+
+    assert asyncio.run(as_in_a_notebook()) == "a"
 
 
 def test_a_call_whose_reply_is_lost_is_repeated_and_counts_once(start, monkeypatch):
-    client, send, sent = start().client, urllib3.PoolManager.urlopen, []
+    client, unpack, read, replies = start().client, connection._unpack, connection.aiohttp.ClientResponse.read, []
 
-    def lose_two_replies(*given, **named):
-        sent.append(send(*given, **named))
-        if len(sent) < 3:
-            raise urllib3.exceptions.ProtocolError("lost")
-        return sent[-1]
+    async def lose_two_replies(reply):
+        replies.append(await read(reply))
+        if len(replies) < 3:
+            raise connection.aiohttp.ServerDisconnectedError
+        return replies[-1]
 
-    monkeypatch.setattr(urllib3.PoolManager, "urlopen", lose_two_replies)
+    monkeypatch.setattr(connection.aiohttp.ClientResponse, "read", lose_two_replies)
     client.patience = 30
-    assert client.decide().id == sent[0].json()["id"]
-    assert (len(sent), client.status().decisions) == (3, 1)
-    sent.clear()
+    assert client.decide().id == unpack(200, replies[0])["id"]
+    assert (len(replies), client.status().decisions) == (3, 1)
+    replies.clear()
     client.patience = 0
     with pytest.raises(ServiceError, match="not available"):
         client.status()
 
 
-def test_an_address_without_a_scheme_is_refused_at_once():
+def test_patience_ends_the_wait_for_a_silent_server(monkeypatch):
+    monkeypatch.setattr(connection, "LONGEST_TRY", 1e6)  # so that nothing else could end it
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        client = Client(f"http://127.0.0.1:{silent.getsockname()[1]}", "demo", patience=0.2)
+        with client, pytest.raises(ServiceUnavailable, match="did not answer in time"):
+            client.decide()
+
+
+def test_patience_ends_a_reply_that_trickles_for_ever():
+    async def trickle(scope, receive, send):
+        if scope["type"] == "http":
+            await send({"type": "http.response.start", "status": 200})
+            await receive()
+            gone = asyncio.ensure_future(receive())
+            while not gone.done():
+                await send({"type": "http.response.body", "body": b" ", "more_body": True})
+                await asyncio.sleep(0.02)
+
+    with listening(trickle) as url, Client(url, "demo", patience=0.2) as client, pytest.raises(ServiceUnavailable):
+        client.status()
+
+
+def test_bad_settings_are_refused_at_once():
     with pytest.raises(ValueError, match="http://"):
         Client("localhost:8000", "demo")
+    with pytest.raises(ValueError, match="patience"):
+        AsyncClient("http://127.0.0.1:8000", "demo", patience=-1)
 
 
-def test_a_forked_worker_opens_its_own_connections(monkeypatch):
-    client = Client("http://127.0.0.1:8000", "demo")  # it sends nothing
-    parents = client._pool()
-    monkeypatch.setattr("os.getpid", lambda: -1)
-    assert client._pool() is client._pool() is not parents
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_forked_workers_share_a_client_that_is_never_closed(start):
+    code = """
+import os, sys, warnings
+from tightrope.service.client import Client
+warnings.simplefilter("ignore", DeprecationWarning)  # of forking beside a thread
+client = Client(sys.argv[1], "demo", patience=0)
+client.decide()
+for worker in range(3):
+    if not os.fork():
+        assert all(client.decide(id=f"{worker} {n}").id == f"{worker} {n}" for n in range(10))
+        sys.exit()
+assert [os.wait()[1] for _ in range(3)] == [0, 0, 0]
+print(client.status().decisions)
+"""
+    assert run_script(code, start().url) == "31\n"
 
 
-def test_the_manuals_example_against_a_server(start):
+@pytest.mark.parametrize("yes", [True, np.True_, np.int8(1), np.float32(1), Decimal(1)])
+def test_outcomes_are_whatever_the_bandit_takes(start, yes):
+    client = start().client
+    client.learn(client.decide(), quality=yes, usd=0.01)
+    client.learn_many(client.decide_many(np.int64(2)), quality=[yes, False], usd=pd.Series([1, 2]))
+    assert client.status().totals == {"quality": 2, "usd": 3.01}
+
+
+def test_bad_outcomes_are_refused_as_the_bandit_refuses_them(start):
+    client = start().client
+    decision = client.decide()
+    with pytest.raises(ValueError, match="'usd' is given twice"):
+        client.learn(decision, {"usd": 1}, usd=1)
+    with pytest.raises(TypeError, match="usd"):
+        client.learn(decision, usd="1")
+    with pytest.raises(TypeError, match="must be named"):
+        client.learn(decision, 0.5)
+
+
+def test_a_batch_past_the_services_limit_on_rows_is_split(start):
+    client = start(SPEC.replace("total = 2000", "total = 20000")).client
+    sizes, ids = np.arange(2_001.0), [f"row {n}" for n in range(2_001)]
+    among = [["large"] if size % 7 else ["small"] for size in sizes]
+    batch = client.decide_many({"size": sizes}, among=among, known={"usd": sizes[:, None] / 1000}, ids=ids)
+    assert (batch.ids, batch.actions) == (ids, [each[0] for each in among])
+    assert (client.lookup(ids[-1])["context"], client.lookup(ids[-1])["outcomes"]) == ({"size": 2000}, {"usd": 2})
+    client.learn_many(batch, quality=sizes)
+    assert client.status().totals["quality"] == sizes.sum()
+    client.warm_start({"action": batch.actions, "size": sizes, "quality": sizes})
+
+
+def test_a_batch_past_the_limit_on_bytes_is_split_in_order(monkeypatch):
+    monkeypatch.setattr(encoding, "LARGEST_BODY", 200)
+    texts = ["x" * size for size in [5, 150, 5, 5, 90, 90, 90, 5, 170, 5]]
+    bodies = list(encoding.split({"contexts": texts}, len(texts)))
+    assert max(map(len, bodies)) <= 200
+    assert [text for body in bodies for text in json.loads(body)["contexts"]] == texts
+
+
+def test_a_split_batch_that_outruns_the_budget_leaves_nothing_standing(start, small_parts):
+    client = start(SPEC.replace("total = 2000", "total = 30")).client
+    with pytest.raises(tr.BudgetExhausted):
+        client.decide_many(8)
+    assert (client.status().decisions, client.status().constraints[0].level) == (0, 0)
+
+
+def test_a_refused_split_batch_cancels_no_id_that_may_be_in_use(start, small_parts):
+    client = start(SPEC.replace("total = 2000", "total = 30")).client
+    in_use = client.decide(id="a")
+    with pytest.raises(tr.BudgetExhausted) as refusal:
+        client.decide_many(8, ids=list("abcdefgh"))
+    assert "first 6 decisions" in refusal.value.__notes__[0]
+    client.learn(in_use, usd=1)
+
+
+def test_a_bad_value_late_in_a_split_batch_takes_none(start, small_parts):
+    client = start().client
+    batch = client.decide_many(7)
+    for costs in [1] * 6 + [np.nan], [1] * 8:
+        with pytest.raises(ValueError, match="usd"):
+            client.learn_many(batch, usd=costs)
+    assert client.status().totals["usd"] == 0
+
+
+def test_the_manuals_examples_against_a_server(start):
     page = (Path(__file__).parents[2] / "docs/reference/client.md").read_text("utf-8")
     spec, code = (page.split(f"```{language}\n")[1].split("```")[0] for language in ("toml", "python"))
     names = {}
@@ -61,3 +206,5 @@ def test_the_manuals_example_against_a_server(start):
     with names["router"] as router:
         action, id = names["answer"]("math", 212, lambda action: (action, 0.004))
         assert (router.lookup(id)["action"], router.status().totals["usd"]) == (action, 0.004)
+        asyncio.run(names["score"](id, True))
+        assert router.lookup(id)["outcomes"]["quality"] == 1

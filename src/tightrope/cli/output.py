@@ -4,7 +4,7 @@ import json
 import re
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -38,7 +38,7 @@ def progress(words: str, total: int | None = None, *, fractions: bool = False) -
     columns = TextColumn(words, markup=False), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
     console = Console(stderr=True)
     bar = Progress(*columns, console=console, transient=True, redirect_stdout=False, disable=not console.is_terminal)
-    with bar, compile_notice():
+    with nullcontext() if bar.disable else bar, compile_notice():  # before Rich 14.3, a disabled bar prints a line
         task = bar.add_task(words, total=total)
         yield lambda done: bar.update(task, total=1, completed=done) if fractions else bar.advance(task, done)
 
