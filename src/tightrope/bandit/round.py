@@ -61,6 +61,7 @@ class Observation(Message):
     """Outcomes of one past decision, for the models."""
 
     t: Int  # decisions so far
+    number: Int  # the decision's, or -1 for a row of a log
     x: Reals
     action: Int
     arm: Int  # the action, or 0 under a shared model

@@ -6,8 +6,8 @@ from scipy.optimize import minimize
 from scipy.special import expit
 
 import tightrope as tr
-from tightrope.bandit.models.bases.basis import CONSTANT, NUMBER
-from tightrope.bandit.models.bayes.evidence import Evidence
+from tightrope.bandit.models.basis.expansion import CONSTANT, NUMBER
+from tightrope.bandit.models.bayes.regression import Regression
 
 
 def taught(model, x, y, **settings):
@@ -33,11 +33,11 @@ def test_the_posterior_is_ridge_regression_under_its_own_prior():
     random = np.random.default_rng(0)
     design = np.column_stack([np.ones(40), random.normal(size=(40, 3))])
     y = design @ [1, 2, 0, -1] + random.normal(size=40)
-    evidence = Evidence(logistic=False)
-    evidence.resize(1)
-    evidence.clear(4)
-    evidence.add(design.T @ design, design.T @ y, y @ y, 40)
-    posterior = evidence.solve(np.array([CONSTANT, NUMBER, NUMBER, NUMBER]), passes=1)
+    regression = Regression(logistic=False)
+    regression.resize(1)
+    regression.clear(4)
+    regression.add(design.T @ design, design.T @ y, y @ y, 40)
+    posterior = regression.solve(np.array([CONSTANT, NUMBER, NUMBER, NUMBER]), passes=1)
 
     covariance = np.linalg.inv(design.T @ design + np.diag([0.01, 10, 10, 10]))  # three slopes share a variance of 0.3
     np.testing.assert_allclose(posterior.weights[0], covariance @ design.T @ y, rtol=1e-7)
@@ -75,7 +75,7 @@ def test_rows_taken_in_together_leave_the_fit_close_to_least_squares(correlation
     y = design @ random.normal(size=13) + random.normal(size=len(x))
     bandit = taught(tr.Linear(), x, y, policy=tr.baselines.DualDescent())
     model = bandit._parts.engine.estimates.first
-    assert model.pull.any() and len(x) > 2 * model.solved
+    assert model.gradient.any() and len(x) > 2 * model.solved
 
     means, widths = np.transpose([belief(bandit, row) for row in x[:100]])
     exact = np.sqrt(np.einsum("ij,ji->i", design[:100], np.linalg.solve(design.T @ design, design[:100].T)))

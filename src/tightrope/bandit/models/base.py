@@ -1,11 +1,13 @@
 """What a model must do, and the bridge from compiled rounds to one written in plain Python."""
 
+from collections.abc import Hashable
 from typing import ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from tightrope._jit.state import Ints, State, step, user_step
+from tightrope._persist.settings import Setting
 from tightrope.bandit.round import Observation, Round
 
 
@@ -17,9 +19,10 @@ class Layout(NamedTuple):
     of_action: np.ndarray  # (columns,): whether each is an action feature
     memory: float
     named: int = 0  # actions that have a name
+    actions: tuple[Hashable, ...] = ()  # their names, by slot
 
 
-class Model(State):
+class Model(Setting, State):
     """Predicts one outcome. Subclass it and write `predict` and `learn`; each outcome gets its own copy.
 
     `x` holds the context's numbers as given, a code for each label and NaN for what is missing. It grows longer
@@ -39,6 +42,9 @@ class Model(State):
 
     def resize(self, layout: Layout) -> None:
         """Called before the first round, and whenever there are more actions or columns."""
+
+    def revise(self, number: int, outcome: int, action: int, old: float, new: float) -> None:
+        """Called when a value that was learned from the decision with this number is corrected."""
 
     def check(self, outcome: str, values: np.ndarray) -> None:
         """Raise if the model cannot learn from these values. Only called if overridden."""

@@ -12,9 +12,9 @@ def rarity_of(third: float, variance: float) -> float:
 
 
 @inlined
-def trials_due(heard: float, arms: int, rarity: float) -> float:
-    """How many of the outcomes heard each arm should have had. A trial for a rare gain says less."""
-    return min(1.2 * math.sqrt(heard * (1 + rarity / 4)), 0.5 * heard / arms)
+def trials_due(n_observed: float, arms: int, rarity: float) -> float:
+    """How many of the outcomes n_observed each arm should have had. A trial for a rare gain says less."""
+    return min(1.2 * math.sqrt(n_observed * (1 + rarity / 4)), 0.5 * n_observed / arms)
 
 
 @inlined

@@ -9,10 +9,11 @@ from tightrope._jit.compiling import inlined
 from tightrope._jit.moments import spread
 from tightrope._jit.simd import aligned, padded
 from tightrope._jit.state import Int, Ints, Real, Reals, Reals2, Singles, python_step, step
+from tightrope._persist.schema import Each, Entry, Part, Sizes, expect, reals, wholes
 from tightrope._utils.arrays import grown
 from tightrope.bandit.models.base import Layout, Model
-from tightrope.bandit.models.bases.basis import Basis, expand
-from tightrope.bandit.models.bases.choosing import is_stale, linear_basis
+from tightrope.bandit.models.basis.expansion import Basis, expand
+from tightrope.bandit.models.basis.selection import is_stale, linear_basis
 from tightrope.bandit.models.bonus import least_noise, rarity_of, starvation, trials_due
 from tightrope.bandit.models.history import History, remember
 from tightrope.bandit.round import Observation, Round
@@ -40,7 +41,8 @@ class Fitted(Model):
 
     level: Reals  # the mean outcome, NaN if there is none
     count: Reals
-    errors: Reals2  # out-of-sample errors: their faded number and sum of squares
+    n_errors: Reals  # on rows not yet seen, faded
+    squared_errors: Reals
     centre: Reals2
     precision: Reals2
     overall_mean: Real
@@ -52,6 +54,29 @@ class Fitted(Model):
     taken: np.ndarray  # the history's length at that fit
     chosen: int  # and when the basis was chosen
     reviewed: int
+
+    _schema: ClassVar[dict[str, Entry]] = {
+        "due": wholes("arms", at_least=-(2**62)),
+        "taken": wholes("arms"),
+        "history": Part(),
+        "basis": Part(),
+        "rows": Each("arms", reals("length width", missing=True)),
+        **dict.fromkeys(("n_errors", "squared_errors"), reals("arms", at_least=0)),
+        **dict.fromkeys(("overall_mean", "overall_third"), reals()),
+        "overall_spread": reals(at_least=1e-200),
+        **dict.fromkeys(("next_review", "chosen", "reviewed"), wholes()),
+    }
+
+    def _restored(self, sizes: Sizes) -> None:
+        history, arms, columns = self.history, self.layout[0], len(self.layout[1])
+        expect((sizes["outcomes"], sizes["arms"]) == (1, arms), "one outcome, and an entry for each arm")
+        expect({rows.shape[1] - 2 for rows in self.rows} | {sizes["inputs"]} == {columns}, f"rows of {columns} columns")
+        expect(not any(np.isnan(rows[:, :2]).any() for rows in self.rows), "a time and a value in each row")
+        expect(max(self.reviewed, *self.taken) <= history.rows, "no fit in the future")
+        history.make_room(max(self.next_review, history.rows + 1), columns)
+        self._use(self.basis)
+        for arm in range(arms):
+            self._summarise(arm)
 
     def fit(self, arm: int, design: np.ndarray, values: np.ndarray) -> None:
         """Replace an arm's fit. Given no rows, drop it."""
@@ -73,33 +98,62 @@ class Fitted(Model):
         self.rows = [grown(rows, len(rows), 2 + columns, fill=np.nan) for rows in self.rows]
         self.due, self.taken = grown(self.due, arms, fill=1), grown(self.taken, arms)
         self.level, self.count = grown(self.level, arms, fill=np.nan), grown(self.count, arms)
-        self.errors = grown(self.errors, arms, 2)
+        self.n_errors, self.squared_errors = grown(self.n_errors, arms), grown(self.squared_errors, arms)
         self.centre, self.precision = (grown(a, arms, len(self.basis.kinds)) for a in (self.centre, self.precision))
+
+    def revise(self, number: int, outcome: int, action: int, old: float, new: float) -> None:
+        history = self.history
+        if outcome != self.outcomes[0] or (at := history.revise(number, 0, new)) < 0:
+            return
+        arm = int(history.arm[at])
+        rows = self.rows[arm]
+        if (found := rows[:, 0] == history.time[at]).any():  # it is in the arm's fit
+            rows[found, 1] = new
+            if (new - old) ** 2 > self.squared_errors[arm] / 4:  # and in much of its error
+                self.n_errors[arm] = self.squared_errors[arm] = 0
+            self._measure_all()
+            self._fit_arms([arm])
+        else:
+            self._measure_all()
 
     @step
     def update_from(self, observation: Observation) -> None:
         if remember(self.history, observation, self.outcomes, observation.arm):
             self.due[observation.arm] -= 1
-            if self.due[observation.arm] <= 0 or self.history.rows >= self.next_review:
-                self.refit(observation)
+        if self.due[observation.arm] <= 0 or self.history.rows >= self.next_review:
+            self.refit(observation)
 
     @python_step
     def refit(self, observation: Observation) -> None:
-        history, basis = self.history, self.basis
-        values = history.y[: history.rows, 0]
-        self.overall_mean, self.overall_spread = values.mean(), spread(values.var(), values.mean())
-        gaps = values - self.overall_mean
-        self.overall_third = np.mean(gaps * gaps * gaps)  # `** 3` is many times slower
-        arms = [observation.arm]
-        if history.rows >= self.next_review:
-            basis, arms = self._review()
+        self.history.make_room(self.history.rows + 1, self.history.x.shape[1])
+        self._measure_all()
+        basis, arms = self._review() if self.history.rows >= self.next_review else (self.basis, [observation.arm])
         for arm in arms:
             self._take_rows(arm)
         if basis is not self.basis:
-            self.basis, self.phi = basis, aligned(padded(len(basis.kinds)))
-            self.centre, self.precision = np.zeros((2, len(self.rows), len(basis.kinds)))
+            for arm in arms:  # so that no fit outlives its basis, even if the next one raises
+                self.fit(arm, np.zeros((0, 1)), np.zeros(0))
+            self._use(basis)
+        self._fit_arms(arms)
+
+    def _measure_all(self) -> None:
+        values = self.history.y[: self.history.rows, 0]
+        self.overall_mean, self.overall_spread = values.mean(), spread(values.var(), values.mean())
+        gaps = values - self.overall_mean
+        self.overall_third = np.mean(gaps * gaps * gaps)  # `** 3` is many times slower
+
+    def _use(self, basis: Basis) -> None:
+        size = len(basis.kinds)
+        self.basis, self.phi, (self.centre, self.precision) = (
+            basis,
+            aligned(padded(size)),
+            np.zeros((2, len(self.rows), size)),
+        )
+
+    def _fit_arms(self, arms: list[int]) -> None:
         for arm in arms:
             self._summarise(arm)
+        for arm in arms:
             self.fit(arm, *self.training(arm))
 
     def training(self, arm: int) -> tuple[np.ndarray, np.ndarray]:
@@ -133,8 +187,9 @@ class Fitted(Model):
         new = np.column_stack([part[sample.arm == arm] for part in (sample.time, sample.y, sample.x)])
         if len(new) and len(rows):
             errors = new[:, 1] - self.fitted(arm, self.basis.matrix(new[:, 2:]))
-            self.errors[arm] *= math.exp(-2 * len(new) / max(len(rows), FEWEST))
-            self.errors[arm] += len(new), errors @ errors
+            fading = math.exp(-2 * len(new) / max(len(rows), FEWEST))
+            self.n_errors[arm] = fading * self.n_errors[arm] + len(new)
+            self.squared_errors[arm] = fading * self.squared_errors[arm] + errors @ errors
         most = min(_ROWS, max(_CELLS // (len(self.rows) * rows.shape[1]), 64))
         rows = np.concatenate([rows, new])[-most:]
         self.rows[arm] = rows = rows[rows[:, 0] > self.history.clock - self.layout[-1]]
@@ -153,7 +208,7 @@ class Fitted(Model):
 def noise(model: Fitted, arm: int) -> float:
     """An arm's error variance. Until it has errors of its own, the outcome's overall variance stands in."""
     stand_in = model.overall_spread**2 / max(model.count[arm] / FEWEST, 1.0)
-    return float((model.errors[arm, 1] + stand_in) / (model.errors[arm, 0] + 0.5))
+    return float((model.squared_errors[arm] + stand_in) / (model.n_errors[arm] + 0.5))
 
 
 @inlined

@@ -5,24 +5,22 @@ from typing import Any
 
 import numpy as np
 
-from tightrope._persist.legacy import Saved
+from tightrope._persist.settings import Setting
 from tightrope._utils.errors import require
 
 
-class Recipe(Saved):
-    """An unfitted estimator, and the fits made from it. Pickling keeps the fits; a saved file leaves them out."""
+class Recipe(Setting):
+    """Stands for an unfitted estimator among a model's arguments."""
 
-    def __init__(self, estimator: Any, fits: dict[int, Any] | None = None) -> None:
-        self.estimator, self.fits = estimator, fits or {}
+    def __init__(self, estimator: Any) -> None:
+        self._arguments = {"estimator": estimator}
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Recipe, (self.estimator, self.fits)
+    @classmethod
+    def of(cls, estimator: Any) -> "Recipe":
+        return cls(_describe(estimator, "the estimator"))
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {"estimator": _describe(self.estimator, "the estimator")}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self.estimator, self.fits = _build(state["estimator"]), {}
+    def make(self) -> Any:
+        return _build(self._arguments["estimator"])
 
 
 def _describe(value: Any, where: str) -> Any:

@@ -7,6 +7,7 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from tightrope._jit.compiling import compiled
+from tightrope._persist.schema import Sizes
 from tightrope._utils.errors import require
 from tightrope.bandit.models.fitted import Fitted, look_at, outline
 from tightrope.bandit.models.recipes import Recipe
@@ -22,18 +23,30 @@ class Regressor(Fitted):
     deviation. An unset `random_state` becomes 0. Needs the `trees` extra.
     """
 
+    estimator: Any
+    fits: dict[int, Any]  # by arm
+
     def __init__(self, estimator: Any) -> None:
+        estimator = estimator.make() if isinstance(estimator, Recipe) else estimator
         base = require("sklearn.base", "trees")
         if not (isinstance(estimator, base.BaseEstimator) and base.is_regressor(estimator)):
             raise TypeError(f"Regressor needs a scikit-learn regressor, such as Ridge(), not {estimator!r}")
         unseeded = [k for k, v in estimator.get_params().items() if k.split("__")[-1] == "random_state" and v is None]
-        self.recipe = Recipe(base.clone(estimator).set_params(**dict.fromkeys(unseeded, 0)))
+        self.estimator, self.fits = base.clone(estimator).set_params(**dict.fromkeys(unseeded, 0)), {}
+
+    @property
+    def _arguments(self) -> Any:
+        return {"estimator": Recipe.of(self.estimator)}
+
+    def _restored(self, sizes: Sizes) -> None:
+        super()._restored(sizes)
+        self.fits = {}
 
     def fit(self, arm: int, design: np.ndarray, values: np.ndarray) -> None:
-        self.recipe.fits[arm] = None
+        self.fits[arm] = None
         if not len(values):
             return
-        estimator, x = require("sklearn.base", "trees").clone(self.recipe.estimator), _inputs(design)
+        estimator, x = require("sklearn.base", "trees").clone(self.estimator), _inputs(design)
         try:
             with _threads().limit(limits=1):
                 estimator.fit(x, values / values.std()).predict(x[:1])
@@ -41,7 +54,7 @@ class Regressor(Fitted):
             if len(values) < _PLENTY:
                 return
             raise
-        self.recipe.fits[arm] = estimator, values.std()
+        self.fits[arm] = estimator, values.std()
 
     def fitted(self, arm: int, design: np.ndarray) -> np.ndarray:
         with _threads().limit(limits=1):
@@ -59,9 +72,9 @@ class Regressor(Fitted):
                     mean[arm] = self._fitted(arm, self.phi[None, : len(self.basis.kinds)])[0]
 
     def _fitted(self, arm: int, design: np.ndarray) -> np.ndarray:
-        if arm not in self.recipe.fits:  # a saved file holds the rows, and not the fit
+        if arm not in self.fits:  # a saved file holds the rows, and not the fit
             self.fit(arm, *self.training(arm))
-        if (fit := self.recipe.fits[arm]) is None:
+        if (fit := self.fits[arm]) is None:
             return np.full(len(design), self.level[arm])
         values = np.ravel(fit[0].predict(_inputs(design))) * fit[1]
         return np.asarray(np.where(np.isfinite(values), values, self.level[arm]))

@@ -1,13 +1,14 @@
 """Notice that an arm's outcome has changed, so that its old evidence can be dropped at once."""
 
 import math
-from typing import Any
+from typing import ClassVar
 
 import numpy as np
 
 from tightrope._jit.arrays import add_up
 from tightrope._jit.compiling import inlined
 from tightrope._jit.state import Flags2, Reals2, Reals3, State
+from tightrope._persist.schema import Entry, flags, reals
 from tightrope._utils.arrays import grown
 
 # An arm has changed when its errors lean one way by more than this, beyond an allowance, in standard deviations.
@@ -20,33 +21,36 @@ RETRIALS = 4  # decisions; waiting for the retrial's outcome instead would repea
 class Changes(State):
     """Arrays are by outcome, then by arm. Times are on the history's clock."""
 
-    lean: Reals3  # CUSUM statistics, upward and downward
+    cusum: Reals3  # CUSUM statistics, upward and downward
     drops: Reals2  # runs of values far below their prediction
     streak: Reals2  # how unlikely the current run is, in nats
     retrial: Reals2  # the count of decisions up to which the arm's level is in doubt
-    since: Reals3  # when each lean, and the streak, last stood at zero
+    since: Reals3  # when each statistic, and the streak, last stood at zero
     restart: Reals2  # the time from which the arm's evidence counts
     restarted: Flags2  # since the last refit
+
+    _schema: ClassVar[dict[str, Entry]] = {
+        "cusum": reals("outcomes arms 2", at_least=0),
+        "since": reals("outcomes arms 3"),
+        "restarted": flags("outcomes arms"),
+    } | dict.fromkeys(("drops", "streak", "retrial", "restart"), reals("outcomes arms"))
 
     def resize(self, *shape: int) -> None:
         for name in ("drops", "streak", "retrial", "restart", "restarted"):
             setattr(self, name, grown(getattr(self, name), *shape))
-        self.lean, self.since = grown(self.lean, *shape, 2), grown(self.since, *shape, 3)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__({"retrial": np.zeros_like(state["streak"])} | state)  # format version 1 had none
+        self.cusum, self.since = grown(self.cusum, *shape, 2), grown(self.since, *shape, 3)
 
 
 @inlined
 def watch_errors(changes: Changes, i: int, arm: int, surprise: float, time: int) -> None:
     """Page's test for a lasting change."""
-    lean = changes.lean[i, arm]
+    cusum = changes.cusum[i, arm]
     for side in range(2):
-        if lean[side] == 0:
+        if cusum[side] == 0:
             changes.since[i, arm, side] = time
-        lean[side] = max(lean[side] + min(max(surprise if side else -surprise, -3.0), 3.0) - _ALLOWANCE, 0.0)
-        if lean[side] > _ALARM:
-            changes.restart[i, arm], changes.restarted[i, arm], lean[side] = changes.since[i, arm, side], True, 0.0
+        cusum[side] = max(cusum[side] + min(max(surprise if side else -surprise, -3.0), 3.0) - _ALLOWANCE, 0.0)
+        if cusum[side] > _ALARM:
+            changes.restart[i, arm], changes.restarted[i, arm], cusum[side] = changes.since[i, arm, side], True, 0.0
 
 
 @inlined

@@ -1,99 +1,40 @@
 """Bayesian regression on a basis that it chooses itself: the engine of Mean, Linear, Kernel and Logistic.
 
-`updating.py` keeps a single-precision square root of each covariance, which cannot lose its positive sign. From time
-to time `refitting.py` rebuilds them from double-precision moments, so rounding errors never add up.
+`update.py` keeps a single-precision square root of each covariance, which cannot lose its positive sign. From time
+to time `refit.py` rebuilds them from double-precision moments, so rounding errors never add up.
 """
 
 import math
-from typing import Any, ClassVar
 
 import numpy as np
 
 from tightrope._jit.arrays import square_root
 from tightrope._jit.compiling import inlined, routine
-from tightrope._jit.simd import aligned, dot, square, two_dots
-from tightrope._jit.state import (
-    Flag,
-    Int,
-    Ints2,
-    Real,
-    Reals,
-    Reals2,
-    Singles,
-    Singles3,
-    Singles4,
-    python_step,
-    step,
-)
-from tightrope._utils.arrays import grown
-from tightrope.bandit.models.base import Layout, Model
-from tightrope.bandit.models.bases.basis import Basis, expand
-from tightrope.bandit.models.bayes import refitting
-from tightrope.bandit.models.bayes.drift import RETRIALS, Changes
-from tightrope.bandit.models.bayes.evidence import Evidence
-from tightrope.bandit.models.bayes.updating import logistic, noise, update
+from tightrope._jit.simd import dot, square, two_dots
+from tightrope._jit.state import python_step, step
+from tightrope.bandit.models.base import Layout
+from tightrope.bandit.models.basis.expansion import expand
+from tightrope.bandit.models.bayes.drift import RETRIALS
+from tightrope.bandit.models.bayes.refit import refit, resize, revise
+from tightrope.bandit.models.bayes.state import BayesState
+from tightrope.bandit.models.bayes.update import logistic, noise, update
 from tightrope.bandit.models.bonus import least_noise, rarity_of, starvation, trials_due
-from tightrope.bandit.models.corrections.forest import Forest, correction
-from tightrope.bandit.models.history import History, remember
+from tightrope.bandit.models.forest.predict import correction
+from tightrope.bandit.models.history import remember
 from tightrope.bandit.round import Observation, Round
 
 
-class Bayes(Model):
-    """Arrays are by this model's outcome, then by arm."""
-
-    joint = True
-    contextual: ClassVar[bool] = True
-    curved: ClassVar[bool] = False  # add kernel features and trees
-    link: ClassVar[str] = "identity"  # "logistic", or "either": logistic for an outcome that is 0 or one other value
-
-    basis: Basis
-    history: History
-    changes: Changes
-    forest: Forest
-    next_refit: Int
-    memory: Real
-    pooled: Flag  # one arm serves every action
-
-    weights: Singles3
-    diagonal: Singles3  # of the covariance
-    root: Singles4
-    pull: Singles3  # the sum of error × basis over the rows that wait to be taken in
-    waiting: Ints2
-    origin: Reals2  # each arm's first value; the weights predict the difference from it
-    count: Reals2
-    residual: Reals2
-    top: Reals  # a logistic outcome's value besides 0; 0 for the other outcomes
-    overall: Reals2  # each outcome's weight, mean, variance, never-zero variance and third moment, over all arms
-
-    evidence: list[Evidence]
-    labels: np.ndarray
-    of_action: np.ndarray
-    folded: int  # rows that are in the moments
-    solved: int  # rows when the posterior was last rebuilt
-    faded: int  # the clock when they were last faded
-    chosen: int  # rows when the basis was chosen
-
-    phi: Singles
-    squares: Singles
-    half: Singles
-    gain: Singles
-
+class Bayes(BayesState):
     def resize(self, layout: Layout) -> None:
-        refitting.resize(self, layout)
+        resize(self, layout)
+
+    def revise(self, number: int, outcome: int, action: int, old: float, new: float) -> None:
+        if outcome in self.outcomes:
+            revise(self, number, self.outcomes.tolist().index(outcome), old, new)
 
     @python_step
     def refit(self, _: Observation) -> None:
-        refitting.refit(self)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if "forest" not in state:  # format version 1
-            shape = state["weights"].shape
-            state = state | {"forest": Forest(*shape[:2]), "pull": np.zeros(shape), "waiting": np.zeros(shape[:2])}
-            state["overall"] = grown(state["overall"], shape[0], 5)
-        super().__setstate__(state)
-        for name in ("weights", "diagonal", "root", "pull", "phi", "squares", "half", "gain"):
-            setattr(self, name, aligned(*state[name].shape))
-            getattr(self, name)[...] = state[name]
+        refit(self)
 
     @step
     def predict_round(self, round: Round) -> None:
@@ -113,7 +54,7 @@ class Bayes(Model):
         if round.shared:
             expand(self.basis, round.x[action], phi)
         for i, outcome in enumerate(self.outcomes):
-            if self.residual[i, arm] > 0 or self.top[i] != 0:
+            if self.residual[i, arm] > 0 or self.positive_value[i] != 0:
                 root, leverage = self.root[i, arm], np.float32(0)
                 for j in range(len(root)):
                     half = dot(phi, root[j])
@@ -131,8 +72,8 @@ class Bayes(Model):
             for i, outcome in enumerate(self.outcomes):
                 if not math.isnan(observation.values[outcome]):
                     update(self, i, arm, observation.values[outcome], observation.t)
-            if self.history.rows >= self.next_refit:
-                self.refit(observation)
+        if self.history.rows >= self.next_refit:
+            self.refit(observation)
 
 
 @inlined
@@ -165,19 +106,20 @@ def _predict_roughly(model: Bayes, round: Round, start: int, stop: int) -> None:
 @routine
 def _to_outcomes(model: Bayes, round: Round, i: int, first: int, mean: np.ndarray, width: np.ndarray) -> None:
     """Turn the linear predictions and leverages of the arms from `first` on into means and widths."""
-    count, top, (heard, overall, _, variance, third) = model.count[i, first:], model.top[i], model.overall[i]
+    count, positive_value = model.count[i, first:], model.positive_value[i]
+    overall, variance, third = model.overall.mean[i], model.overall.scale[i], model.overall.third[i]
     t, rarity = round.t, 0.0
     if model.outcomes[i] == 0:
-        rarity = rarity_of(round.direction * third if top == 0 else abs(third), variance)
-        due = trials_due(heard, model.count.shape[1], rarity)
+        rarity = rarity_of(round.direction * third if positive_value == 0 else abs(third), variance)
+        due = trials_due(model.overall.count[i], model.count.shape[1], rarity)
         for a in range(len(mean)):
             width[a] *= starvation(due, count[a])
-    if top != 0:
+    if positive_value != 0:
         for a in range(len(mean)):
             chance = logistic(mean[a])
             mean[a], width[a] = (
-                top * chance,
-                abs(top * (logistic(mean[a] + math.sqrt(width[a])) - chance)),
+                positive_value * chance,
+                abs(positive_value * (logistic(mean[a] + math.sqrt(width[a])) - chance)),
             )
         return
     origin, residual, retrial = model.origin[i, first:], model.residual[i, first:], model.changes.retrial[i, first:]

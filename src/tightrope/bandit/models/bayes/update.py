@@ -1,18 +1,15 @@
 """The quick half of a Bayesian model: take in one value."""
 
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from tightrope._jit.compiling import inlined, routine
-from tightrope._jit.moments import never_zero
 from tightrope._jit.simd import add_scaled, dot
 from tightrope.bandit.models.bayes.drift import watch_drops, watch_errors
-from tightrope.bandit.models.corrections.forest import add_error, correction
-
-if TYPE_CHECKING:
-    from tightrope.bandit.models.bayes.model import Bayes
+from tightrope.bandit.models.bayes.state import BayesState
+from tightrope.bandit.models.forest.predict import add_error, correction
+from tightrope.bandit.models.overall import add_value
 
 _POOL = 11  # rows that each say little are taken in together; a prime, so as not to keep step with a cycle
 _SLIGHT = 0.4 / _POOL  # the leverage of such a row
@@ -30,37 +27,31 @@ def logistic(z: float) -> float:
 
 
 @inlined
-def update(model: "Bayes", i: int, arm: int, value: float, t: int) -> None:
+def update(model: BayesState, i: int, arm: int, value: float, t: int) -> None:
     """Learn, after `t` decisions, that this outcome had this value at `model.phi`."""
-    overall = model.overall[i]
-    overall[0] = min(overall[0] + 1, model.memory)
-    rate, gap = 1 / overall[0], value - overall[1]
-    overall[1] += rate * gap
-    # The third moment goes first, as it needs the old variance.
-    overall[4] = (1 - rate) * (overall[4] + rate * gap * ((1 - 2 * rate) * gap * gap - 3 * overall[2]))
-    overall[2] = (1 - rate) * (overall[2] + rate * gap * gap)
-    overall[3] = never_zero(overall[2], overall[1])
+    add_value(model.overall, i, value, model.memory)
     if math.isnan(model.origin[i, arm]):
         model.origin[i, arm] = value
 
-    phi, top, count = model.phi, model.top[i], model.count[i, arm]
+    phi, positive_value, count = model.phi, model.positive_value[i], model.count[i, arm]
     leverage, z = float(dot(model.squares, model.diagonal[i, arm])), dot(phi, model.weights[i, arm])
     slight = leverage < _SLIGHT and count > 50 * _POOL and model.basis.linear > 8
     if not slight:
         leverage = _find_gain(model, i, arm, phi)
     # Actions are chosen with the trees' help, so the regression's errors alone would lean as if the world had changed.
     lift = correction(model.forest, i, arm, phi) if model.forest.trust[i] > 0 else 0.0
-    if top == 0:
+    if positive_value == 0:
         weight, error = 1.0, value - model.origin[i, arm] - z
         move = error / (1 + leverage)
-        surprise = (error - lift) / math.sqrt(noise(model.residual[i, arm], count, overall[3]) * (1 + leverage))
+        variance = noise(model.residual[i, arm], count, model.overall.scale[i])
+        surprise = (error - lift) / math.sqrt(variance * (1 + leverage))
         model.residual[i, arm] += error * move
         watch_drops(model.changes, i, arm, value, value - error + lift, model.count[i], model.history.clock, t)
-    elif value in (0.0, top):
+    elif value in (0.0, positive_value):
         before = logistic(z + lift)
-        surprise = (value / top - before) / math.sqrt(max(before * (1 - before), 0.02) * (1 + leverage))
-        chance = _likeliest_chance(z, leverage, value / top)
-        weight, move = chance * (1 - chance), value / top - chance
+        surprise = (value / positive_value - before) / math.sqrt(max(before * (1 - before), 0.02) * (1 + leverage))
+        chance = _likeliest_chance(z, leverage, value / positive_value)
+        weight, move = chance * (1 - chance), value / positive_value - chance
     else:
         model.next_refit = 0  # the outcome is not two-valued after all
         return
@@ -77,21 +68,21 @@ def update(model: "Bayes", i: int, arm: int, value: float, t: int) -> None:
 
 
 @inlined
-def _pool(model: "Bayes", i: int, arm: int, move: float, weight: float) -> None:
+def _pool(model: BayesState, i: int, arm: int, move: float, weight: float) -> None:
     """The weights move by every row of a pool. The covariance takes the last row for them all, until the next refit."""
-    pull = model.pull[i, arm]
-    add_scaled(pull, move, model.phi)
-    model.waiting[i, arm] += 1
-    if model.waiting[i, arm] == _POOL:
-        _find_gain(model, i, arm, pull)
+    gradient = model.gradient[i, arm]
+    add_scaled(gradient, move, model.phi)
+    model.n_pending[i, arm] += 1
+    if model.n_pending[i, arm] == _POOL:
+        _find_gain(model, i, arm, gradient)
         add_scaled(model.weights[i, arm], 1, model.gain)
-        add_scaled(pull, -1, pull)
-        model.waiting[i, arm] = 0
+        add_scaled(gradient, -1, gradient)
+        model.n_pending[i, arm] = 0
         _narrow(model, i, arm, _POOL * weight, _find_gain(model, i, arm, model.phi))
 
 
 @routine
-def _find_gain(model: "Bayes", i: int, arm: int, vector: np.ndarray) -> float:
+def _find_gain(model: BayesState, i: int, arm: int, vector: np.ndarray) -> float:
     """Set `model.gain` to the covariance times a vector, and return the vector's leverage."""
     root, half, gain = model.root[i, arm], model.half, model.gain
     for j in range(len(gain)):
@@ -103,7 +94,7 @@ def _find_gain(model: "Bayes", i: int, arm: int, vector: np.ndarray) -> float:
 
 
 @routine
-def _narrow(model: "Bayes", i: int, arm: int, weight: float, leverage: float) -> None:
+def _narrow(model: BayesState, i: int, arm: int, weight: float, leverage: float) -> None:
     """Potter's update of the covariance's square root, along the gain last found."""
     root, diagonal, half, gain = model.root[i, arm], model.diagonal[i, arm], model.half, model.gain
     shrink = weight / (1 + weight * leverage)

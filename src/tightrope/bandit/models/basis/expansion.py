@@ -1,13 +1,15 @@
-"""From a raw row to the numbers that a linear model is linear in. `choosing.py` picks the basis."""
+"""From a raw row to the numbers that a linear model is linear in. `selection.py` picks the basis."""
 
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from tightrope._jit.compiling import compiled, inlined, routine
 from tightrope._jit.simd import aligned, dot, padded
 from tightrope._jit.state import Int, Ints, Ints2, Reals, Reals2, Singles, Singles2, State
+from tightrope._persist.schema import Entry, Sizes, expect, reals, wholes
+from tightrope.bandit.models.saving import as_vectors
 
 # What each entry of the basis is. Entries of one kind share a prior.
 CONSTANT, NUMBER, RANK, FLAG, LABEL, PAIR, COMPONENT, SMOOTH, MEDIUM, ROUGH = range(10)
@@ -46,11 +48,52 @@ class Basis(State):
     point: Singles
     similarity: Singles
 
+    _schema: ClassVar[dict[str, Entry]] = {
+        "kinds": wholes("entries", below=KINDS),
+        "usual": reals("2 seen_inputs", missing=True),
+        "number_column": wholes("numbers", below="inputs"),
+        "centre": reals("numbers"),
+        "scale": reals("numbers"),
+        "reach": reals("numbers", at_least=0),
+        "rank_column": wholes("ranks", below="inputs"),
+        "knots": reals("ranks knots"),
+        "scores": reals("ranks knots"),
+        "flag_column": wholes("flags", below="inputs"),
+        "flag_missing": wholes("flags", below=2),
+        "label_column": wholes("label_columns", below="inputs"),
+        "label_start": wholes("label_bounds"),
+        "codes": reals("codes"),
+        "pairs": wholes("pairs 2"),
+        "components": reals("components component_length"),
+        "metric": reals("dimensions metric_length"),
+        "landmarks": reals("landmarks landmark_length"),
+        "norms": reals("landmarks", at_least=0),
+        "middle": reals("landmarks"),
+        "whitening": reals("kernel_features whitening_length"),
+    }
+
     def __init__(self) -> None:
         self.kinds = np.array([CONSTANT])
-        self.columns = np.array([-1])  # the raw column behind each term
+        self.columns = np.array([-1])  # the raw column behind each term, while the basis is being chosen
         self.usual = np.zeros((2, 0))  # each raw column's range when the basis was chosen
         self.linear, self.terms = 1, aligned(padded(1))
+        self.label_start, self.pairs = np.zeros(1, int), np.zeros((0, 2), int)
+
+    def _restored(self, sizes: Sizes) -> None:
+        single = 1 + sizes["numbers"] + sizes["ranks"] + sizes["flags"] + sizes["codes"]
+        terms, bounds = single + sizes["pairs"], self.label_start
+        self.linear = sizes["components"] or terms
+        expect(sizes["entries"] == self.linear + sizes["kernel_features"], "a kind for each entry")
+        expect(sizes["knots"] or not sizes["ranks"], "knots for each rank")
+        expect(len(bounds) == sizes["label_columns"] + 1 and (np.diff(bounds) > 0).all(), "codes for each label column")
+        expect(bounds[0] == 0 and bounds[-1] == sizes["codes"], "a column for each code")
+        expect((self.pairs < single).all(), "pairs of single terms")
+        self.components = as_vectors(self.components, terms, "components")
+        self.metric = as_vectors(self.metric, terms, "directions")
+        self.landmarks = as_vectors(self.landmarks, sizes["dimensions"], "landmarks")
+        self.whitening = as_vectors(self.whitening, sizes["landmarks"], "kernel features")
+        self.terms, self.point = aligned(padded(terms)), aligned(padded(sizes["dimensions"]))
+        self.similarity = aligned(padded(sizes["landmarks"]))
 
     def matrix(self, x: np.ndarray) -> np.ndarray:
         """The basis at each row of `x`."""
@@ -73,13 +116,13 @@ def expand(basis: Basis, x: np.ndarray, out: np.ndarray) -> None:
             similarity[j] = dot(point, basis.landmarks[j])
         norm, norms, middle = dot(point, point), basis.norms, basis.middle
         for j in range(len(basis.landmarks)):
-            similarity[j] = likeness(norm + norms[j] - similarity[j] - similarity[j]) - middle[j]
+            similarity[j] = rational_quadratic(norm + norms[j] - similarity[j] - similarity[j]) - middle[j]
         for i in range(len(basis.whitening)):
             out[basis.linear + i] = dot(similarity, basis.whitening[i])
 
 
 @inlined
-def likeness(squared_distance: Any) -> Any:
+def rational_quadratic(squared_distance: Any) -> Any:
     """The rational quadratic kernel: a mixture of bell curves of all widths."""
     base = np.float32(1) + np.float32(0.5) * squared_distance
     return np.float32(1) / (base * base)

@@ -7,7 +7,7 @@ import numpy as np
 from tightrope._jit.simd import aligned, padded
 from tightrope._utils.arrays import grown
 from tightrope.bandit.models.base import Layout
-from tightrope.bandit.models.bases.basis import COMPONENT, CONSTANT, FLAG, LABEL, NUMBER, PAIR, RANK, Basis
+from tightrope.bandit.models.basis.expansion import COMPONENT, CONSTANT, FLAG, LABEL, NUMBER, PAIR, RANK, Basis
 from tightrope.bandit.models.history import Sample
 
 _LEVELS = np.linspace(-2.5, 2.5, 21)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tightrope._jit.simd import aligned, padded
-from tightrope.bandit.models.bases.basis import LABEL, MEDIUM, NUMBER, ROUGH, SMOOTH, Basis, likeness
+from tightrope.bandit.models.basis.expansion import LABEL, MEDIUM, NUMBER, ROUGH, SMOOTH, Basis, rational_quadratic
 
 _DIMENSIONS = 32
 
@@ -20,8 +20,8 @@ def add_kernel(basis: Basis, linear: np.ndarray, targets: np.ndarray, most: int)
         return
     landmarks = points[np.linspace(0, len(z) - 1, count).astype(int)]
     norms = (landmarks**2).sum(1)
-    similarity = likeness((points**2).sum(1)[:, None] + norms - 2 * points @ landmarks.T)
-    values, vectors = np.linalg.eigh(likeness(norms[:, None] + norms - 2 * landmarks @ landmarks.T))
+    similarity = rational_quadratic((points**2).sum(1)[:, None] + norms - 2 * points @ landmarks.T)
+    values, vectors = np.linalg.eigh(rational_quadratic(norms[:, None] + norms - 2 * landmarks @ landmarks.T))
     kept = values > 1e-4 * values[-1]
     whitening = vectors[:, kept] / np.sqrt(values[kept])
     features = (similarity - similarity.mean(0)) @ whitening

@@ -6,19 +6,19 @@ from typing import NamedTuple
 import numpy as np
 
 from tightrope._jit.simd import aligned, padded
-from tightrope.bandit.models.corrections.forest import ERROR, JUMP, TREES, Forest
-from tightrope.bandit.models.corrections.growing import grow
+from tightrope.bandit.models.forest.grow import grow
+from tightrope.bandit.models.forest.predict import ERROR, JUMP, TREES, Forest
 
 _FEWEST = 16  # rows, for an arm to have trees
 _PROBE = 6  # trees that decide whether the rest are worth growing
 
 
 class Errors(NamedTuple):
-    """How one outcome differs from a fit at each row. A step of Newton's method moves the fit by error / mass."""
+    """How one outcome differs from a fit at each row. A step of Newton's method moves the fit by error / hessian."""
 
     fit: np.ndarray  # in log-odds, if the outcome is logistic
     error: np.ndarray  # NaN where the row does not count
-    mass: np.ndarray
+    hessian: np.ndarray
     logistic: bool
 
 
@@ -28,7 +28,7 @@ class _Growth(NamedTuple):
     score: float  # the slope in standard errors
 
 
-def plant(before: Forest, terms: np.ndarray, arm: np.ndarray, outcomes: list[Errors]) -> Forest:
+def fit_forest(before: Forest, terms: np.ndarray, arm: np.ndarray, outcomes: list[Errors]) -> Forest:
     forest, blocks, used = Forest(*before.first.shape), [before.nodes[:0]], 0
     x = aligned(len(terms), padded(terms.shape[1]))
     x[:, : terms.shape[1]] = terms
@@ -51,13 +51,13 @@ def _grow_all(x: np.ndarray, arm: np.ndarray, errors: Errors, trees: int) -> _Gr
     grown, products, squares, variance = {}, 0.0, 0.0, 0.0
     for a in np.flatnonzero(np.bincount(arm[counts]) >= _FEWEST).tolist():
         rows = np.flatnonzero(counts & (arm == a))
-        error, mass = errors.error[rows], errors.mass[rows]
+        error, hessian = errors.error[rows], errors.hessian[rows]
         unit = 1.0 if errors.logistic else error.std()
         if not error.min() < 0 < error.max() or unit <= 0.03 * errors.fit[rows].std() * (not errors.logistic):
             continue  # the outcome has not varied, or the fit is all but exact
         error = error / unit
-        nodes, unseen = grow(x[rows], error, mass, 0.25 if errors.logistic else 1.0, trees, random)
+        nodes, unseen = grow(x[rows], error, hessian, 0.25 if errors.logistic else 1.0, trees, random)
         nodes[nodes[:, JUMP] == 0, ERROR] *= unit
-        grown[a], products, squares = nodes, products + unseen @ error, squares + unseen**2 @ mass
+        grown[a], products, squares = nodes, products + unseen @ error, squares + unseen**2 @ hessian
         variance += unseen**2 @ error**2
     return _Growth(grown, products / squares, products / math.sqrt(variance)) if variance else _Growth({}, 0, 0)

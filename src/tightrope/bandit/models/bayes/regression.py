@@ -1,13 +1,14 @@
 """One outcome's moments under each arm, in double precision, and the posterior that they give."""
 
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
 
-from tightrope._persist.legacy import Saved
+from tightrope._jit.state import State
+from tightrope._persist.schema import Entry, Sizes, expect, flags, reals
 from tightrope._utils.arrays import grown
-from tightrope.bandit.models.bases.basis import CONSTANT, KINDS, LABEL, SMOOTH
+from tightrope.bandit.models.basis.expansion import CONSTANT, KINDS, LABEL, SMOOTH
 
 
 class Posterior(NamedTuple):
@@ -17,18 +18,30 @@ class Posterior(NamedTuple):
     residual: np.ndarray  # (arms,): the sum of squares left unexplained
 
 
-class Evidence(Saved):
+class Regression(State):
     """Bayesian linear regression for each arm, around weights that the arms share.
 
     The prior's variances, one for each kind of basis entry, are those under which the data are most likely.
     """
+
+    _schema: ClassVar[dict[str, Entry]] = {
+        "logistic": flags(),
+        "moments": reals("arms augmented augmented"),
+        "count": reals("arms", at_least=0),
+        "own": reals(str(KINDS), at_least=1e-6),
+        "common": reals(str(KINDS), at_least=1e-6),
+        "cosine": reals(),
+    }
 
     def __init__(self, logistic: bool) -> None:
         self.logistic = logistic
         self.moments = np.zeros((0, 2, 2))  # of the basis with the outcome as one more entry
         self.count = np.zeros(0)
         self.own, self.common = np.ones((2, KINDS))  # prior variances, relative to a first guess
-        self.likeness = 0.1  # the running mean cosine between two arms' slopes
+        self.cosine = 0.1  # the running mean cosine between two arms' slopes
+
+    def _restored(self, sizes: Sizes) -> None:
+        expect(sizes["augmented"] == sizes["entries"] + 1, "moments of the basis and the outcome")
 
     @property
     def is_informed(self) -> bool:
@@ -42,8 +55,7 @@ class Evidence(Saved):
         self.moments, self.count = np.zeros((len(self.count), size + 1, size + 1)), np.zeros(len(self.count))
 
     def fade(self, factor: float | np.ndarray) -> None:
-        self.moments *= np.reshape(factor, (-1, 1, 1))
-        self.count *= factor
+        self.moments, self.count = self.moments * np.reshape(factor, (-1, 1, 1)), self.count * factor
 
     def convert(self, change: np.ndarray) -> None:
         """Carry the moments over to a new basis, given as a linear function (old size, new size) of the old one."""
@@ -53,11 +65,12 @@ class Evidence(Saved):
 
     def add(self, gram: np.ndarray, products: np.ndarray, squares: np.ndarray, counts: np.ndarray) -> None:
         """Add each arm's sums of basis × basis, basis × outcome and outcome²."""
+        self.moments = self.moments.copy()
         self.moments[:, :-1, :-1] += gram
         self.moments[:, :-1, -1] += products
         self.moments[:, -1, :-1] += products
         self.moments[:, -1, -1] += squares
-        self.count += counts
+        self.count = self.count + counts
 
     def solve(self, kinds: np.ndarray, passes: int) -> Posterior:
         """Each pass also improves the prior for the next."""
@@ -85,8 +98,8 @@ class Evidence(Saved):
         if (pairs := lengths.sum() ** 2 - squares) <= 1e-9 * squares:
             return False
         cosine = (slopes.sum(0) @ slopes.sum(0) - squares) / pairs
-        self.likeness += 0.2 * (cosine - self.likeness)
-        return bool(self.likeness > 0.05 - 0.35 / (len(slopes) - 1))  # few arms give little evidence against
+        self.cosine += 0.2 * (cosine - self.cosine)
+        return bool(self.cosine > 0.05 - 0.35 / (len(slopes) - 1))  # few arms give little evidence against
 
     def _noise(self, residual: np.ndarray) -> np.ndarray:
         """Each arm's standard deviation, or 0 if its data say nothing about slopes."""

@@ -5,8 +5,8 @@ import pytest
 
 import tightrope as tr
 from tests.bandit.models.test_bayes import belief, error, taught
-from tightrope.bandit.models.corrections.forest import ERROR, JUMP, MASS, TERM, THRESHOLD
-from tightrope.bandit.models.corrections.growing import grow
+from tightrope.bandit.models.forest.grow import grow
+from tightrope.bandit.models.forest.predict import ERROR, HESSIAN, JUMP, TERM, THRESHOLD
 
 
 def steps(rows, seed=0):
@@ -30,15 +30,15 @@ def leaf_of(nodes, node, row):
 def test_a_leaf_holds_the_sums_of_the_rows_that_reach_it():
     random = np.random.default_rng(0)
     x = random.integers(5, size=(200, 16)).astype(np.float32)  # with many ties
-    errors, masses = random.normal(size=200), random.random(200)
-    nodes, _ = grow(x, errors, masses, 0.5, 3, random)
+    errors, hessians = random.normal(size=200), random.random(200)
+    nodes, _ = grow(x, errors, hessians, 0.5, 3, random)
     reached = set()
     for tree in range(3):
         leaves = np.array([leaf_of(nodes, tree, row) for row in x])
         reached |= set(leaves)
         for leaf in set(leaves):
             assert nodes[leaf, ERROR] == pytest.approx(errors[leaves == leaf].sum(), abs=1e-5)
-            assert nodes[leaf, MASS] == pytest.approx(masses[leaves == leaf].sum() + 0.5)
+            assert nodes[leaf, HESSIAN] == pytest.approx(hessians[leaves == leaf].sum() + 0.5)
     assert reached == set(np.flatnonzero(nodes[:, JUMP] == 0)) and len(reached) > 60
 
 
@@ -108,8 +108,8 @@ def test_an_exact_width_leaves_the_corrected_prediction_as_it_was(shared):
     )
     engine, model = bandit._parts.engine, bandit._parts.engine.estimates.first
     assert trust(bandit) > 0
-    model.estimate(engine.round)
+    model.predict_round(engine.round)
     rough = engine.round.mean.copy()
     for engine.round.focus in (0, 1):
-        model.sharpen(engine.round)
+        model.exact_width(engine.round)
     np.testing.assert_allclose(engine.round.mean, rough, atol=1e-6)
