@@ -10,10 +10,11 @@ import tightrope
 
 CALLEE = """
 from tightrope._jit.compiling import routine
+from tightrope.elsewhere.constants import FACTOR
 
 @routine
 def scaled(x):
-    return 2 * x
+    return FACTOR * x
 """
 CALLER = """
 from tightrope._jit.compiling import compiled
@@ -39,6 +40,13 @@ TOY = """
 from tightrope.toy.caller import Reading, Tally, feed
 feed(tally := Tally(), Reading())
 result = tally.total
+"""
+READ_ONLY = """
+import os, sys
+def refuse(event, arguments):
+    if event == "os.mkdir" or (event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR)):
+        raise PermissionError("read-only file system")
+sys.addaudithook(refuse)
 """
 LEARNERS = """
 import tightrope as tr
@@ -69,11 +77,13 @@ def toy(tmp_path):
     """A folder with a small kernel and its callee, in a copy of the package, and an environment that imports it."""
     package = tmp_path / "tightrope"
     shutil.copytree(Path(tightrope.__file__).parent, package, ignore=shutil.ignore_patterns("__pycache__"))
-    (folder := package / "toy").mkdir()
-    (folder / "callee.py").write_text(CALLEE)
-    (folder / "caller.py").write_text(CALLER)
+    for name, source in ("toy/callee", CALLEE), ("toy/caller", CALLER), ("elsewhere/constants", "FACTOR = 2"):
+        (package / name).parent.mkdir(exist_ok=True)
+        (package / f"{name}.py").write_text(source)
+    (home := tmp_path / "home").touch()  # file modes do not stop root, but nobody can make a folder where a file stands
     environment = {name: value for name, value in os.environ.items() if not name.startswith("NUMBA_")}
-    return folder, environment | {"PYTHONPATH": str(tmp_path), "PYTHONDONTWRITEBYTECODE": "1"}
+    environment |= {"HOME": str(home), "XDG_CACHE_HOME": str(home)}
+    return package / "toy", environment | {"PYTHONPATH": str(tmp_path)}
 
 
 def test_a_second_process_compiles_nothing():
@@ -81,22 +91,33 @@ def test_a_second_process_compiles_nothing():
     assert run(LEARNERS) == (300, 0)
 
 
-def test_editing_a_callee_gives_its_callers_fresh_cache_names(toy):
+def test_an_edit_to_anything_imported_is_compiled_and_no_other_is(toy):
     folder, environment = toy
-    result, compiled = run(TOY, environment)
-    assert result == 20 and compiled > 0
-    before = set(folder.rglob("*.nbi"))
-    (folder / "callee.py").write_text(CALLEE.replace("2 * x", "3 * x"))
+    assert run(TOY, environment)[0] == 20
+    (folder.parent / "elsewhere" / "unused.py").write_text("import numba")
+    assert run(TOY, environment) == (20, 0)
+    (folder.parent / "elsewhere" / "constants.py").write_text("FACTOR = 3.0")
     assert run(TOY, environment)[0] == 45
-    assert len(set(folder.rglob("*.nbi")) - before) == len(before) > 0
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="the user's cache folder is not set by the environment")
-def test_both_learners_run_where_no_cache_folder_can_be_made(toy, tmp_path):
-    # File modes do not stop root, but nobody can make a folder where a file stands.
+def test_a_cache_is_read_where_nothing_can_be_written_and_mended_when_damaged(toy):
     folder, environment = toy
-    for place in {path.parent for path in folder.parent.rglob("*.py")}:
-        (place / "__pycache__").touch()
-    (home := tmp_path / "home").touch()
-    assert run(LEARNERS, environment | {"HOME": str(home), "XDG_CACHE_HOME": str(home)})[0] == 300
-    assert not list(tmp_path.rglob("*.nb[ic]"))
+    assert run(READ_ONLY + TOY, environment)[0] == 20
+    assert not list(folder.rglob("*.nbc"))
+    run(TOY, environment)
+    first, second = folder.rglob("*.nbc")
+    first.write_bytes(b"")
+    stored = bytearray(second.read_bytes())
+    stored[len(stored) // 2] ^= 1
+    second.write_bytes(stored)
+    result, compiled = run(TOY, environment)
+    assert result == 20 and compiled >= 2
+    assert run(READ_ONLY + TOY, environment) == (20, 0)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="there is no limit on a file's size to set")
+def test_a_write_that_fails_half_way_leaves_nothing(toy):
+    folder, environment = toy
+    full_disk = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))"
+    assert run(full_disk + TOY, environment | {"PYTHONDONTWRITEBYTECODE": "1"})[0] == 20
+    assert not list(folder.glob("__pycache__/*"))

@@ -1,37 +1,38 @@
-"""The one place that calls numba's compiler and names its disk cache.
+"""The one place that calls numba's compiler.
 
 Compiled code allocates nothing: every array belongs to a Python object. That lets numba drop reference counting,
 which would otherwise cost more than the arithmetic of a small round.
 """
 
-import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
-from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core import types
+from numba.core import event, types
+from numba.core.ccallback import CFunc
 from numba.core.types.misc import unliteral
 from numba.core.typing.templates import infer_global
 from numba.extending import models, register_model
+
+from tightrope._jit.cache import DiskCache
 
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
 
 # "nnan" and "ninf" are left out: NaN marks a missing value and infinity a missing limit.
 _OPTIONS = {"fastmath": {"contract", "nsz"}, "error_model": "numpy", "_nrt": False}
-_PACKAGE = Path(__file__).parent.parent
 
 
 def compiled(function: F) -> F:
     """Compile a function that Python calls, on first use, and keep it on disk."""
-    return cast(F, _cached(numba.njit, function, no_cfunc_wrapper=True))
+    return cast(F, _cached(function))
 
 
 def compiled_loop(function: F) -> F:
     """A `compiled` function that runs for long, and lets other threads run meanwhile."""
-    return cast(F, _cached(numba.njit, function, no_cfunc_wrapper=True, nogil=True))
+    return cast(F, _cached(function, nogil=True))
 
 
 def routine(function: F) -> F:
@@ -60,7 +61,26 @@ def direct(function: Callable[..., T], *examples: object) -> Callable[..., T]:
 
 def c_function(function: Callable[..., None], signature: Any) -> Any:
     """Compile a function that other compiled code reaches through its address."""
-    return _cached(lambda **options: numba.cfunc(signature, **options), function)
+    result: Any = CFunc(function, (signature.args, signature.return_type), locals={}, options=dict(_OPTIONS))
+    result._cache = DiskCache(function)
+    result.compile()
+    return result
+
+
+@contextmanager
+def on_compiling(notify: Callable[[], object]) -> Iterator[None]:
+    """Call `notify` once if anything is compiled meanwhile. Reading the disk cache does not count."""
+    notify_once = cache(notify)
+
+    class Listener(event.Listener):  # type: ignore[misc]
+        def on_start(self, _: object) -> None:
+            notify_once()
+
+        def on_end(self, _: object) -> None:
+            pass
+
+    with event.install_listener("numba:run_pass", Listener()):
+        yield
 
 
 class _Routine(types.Dispatcher):
@@ -83,21 +103,7 @@ def _declared(function: F, **options: Any) -> F:
     return function
 
 
-def _cached(compiler: Callable[..., Any], function: Callable[..., Any], **options: Any) -> Any:
-    # numba names a cache file after the function and watches only that function's own source file. With a digest of
-    # all that it might call in the name, a change elsewhere cannot leave it stale.
-    function.__qualname__ += "_" + _digest()
-    try:
-        return compiler(cache=True, **_OPTIONS, **options)(function)
-    except RuntimeError:  # no folder is writable
-        return compiler(**_OPTIONS, **options)(function)
-
-
-@cache
-def _digest() -> str:
-    """Covers every file of the package that holds compiled code or the state that it reads."""
-    digest = hashlib.sha256(repr(numba.config.BOUNDSCHECK).encode())
-    for path in sorted(_PACKAGE.rglob("*.py")):
-        if b"tightrope._jit" in (source := path.read_bytes()) or b"numba" in source or path.parent.name == "_utils":
-            digest.update(source)
-    return digest.hexdigest()[:12]
+def _cached(function: Callable[..., Any], **options: Any) -> Any:
+    dispatcher = numba.njit(**_OPTIONS, no_cfunc_wrapper=True, **options)(function)
+    dispatcher._cache = DiskCache(function)
+    return dispatcher

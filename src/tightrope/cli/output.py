@@ -45,19 +45,9 @@ def progress(words: str, total: int | None = None, *, fractions: bool = False) -
 
 @contextmanager
 def compile_notice() -> Iterator[None]:
-    """Explain the wait when numba compiles. Loading from its disk cache sends no such event."""
-    from numba.core import event
+    """Explain the wait if anything is compiled."""
+    from tightrope._jit.compiling import on_compiling
 
-    class Notice(event.Listener):  # type: ignore[misc]
-        given = False
-
-        def on_start(self, _: object) -> None:
-            if not self.given:
-                self.given = True
-                say("Compiling for this machine. It takes some seconds, and later runs reuse the result.")
-
-        def on_end(self, _: object) -> None:
-            pass
-
-    with event.install_listener("numba:run_pass", Notice()):
+    notice = "Compiling for this machine. It takes some seconds, and later runs reuse the result."
+    with on_compiling(lambda: say(notice)):
         yield
