@@ -92,7 +92,15 @@ def test_it_shares_no_array_with_the_caller():
     rows.ub = rows.ub.copy()
     expected = play(tr.Optimizer(domain, rows), LOSSES)
     optimizer = tr.Optimizer(domain, rows, start=start)
-    for array in rows.A, rows.ub, domain.high, start, optimizer.decide(), optimizer.constraints[0].A:
+    for array in (
+        rows.A,
+        rows.ub,
+        domain.high,
+        start,
+        optimizer.decide(),
+        optimizer.constraints[0].A,
+        optimizer.domain.high,
+    ):
         array[:] = -0.7
     assert np.array_equal(play(optimizer, LOSSES), expected)
 
@@ -141,6 +149,31 @@ def test_a_bad_round_is_refused_and_changes_nothing(gradient, constraints, messa
         optimizer.learn(gradient() if gradient is fails_on_the_second_call else gradient, constraints)
     assert optimizer.status() == twin.status()
     assert np.array_equal(play(optimizer, LOSSES[:9], revealing), play(twin, LOSSES[:9], revealing))
+
+
+@pytest.mark.parametrize(
+    ("form", "field", "place", "value"),
+    [
+        *((form, "indices", 0, value) for form in ("csr", "csc", "bsr") for value in (10**9, 2, -1)),
+        *((form, "indptr", 1, value) for form in ("csr", "csc") for value in (10**9, -1)),
+        ("coo", "row", 0, 10**9),
+        ("coo", "col", 0, -5),
+        ("lil", "rows", 0, [0, 10**9]),
+    ],
+)
+def test_a_sparse_index_out_of_range_is_refused(form, field, place, value):
+    rows = LinearConstraint(sparse.csr_array([[1.0, 2], [3, 4]]).asformat(form), ub=1)
+    getattr(rows.A, field)[place] = value
+    for call in lambda: tr.Optimizer(cube(2), rows), lambda: tr.Optimizer(cube(2)).learn([1, 1], rows):
+        with pytest.raises(ValueError, match="not a valid sparse matrix"):
+            call()
+
+
+def test_sparse_entries_may_be_unsorted_or_repeated():
+    jumbled = sparse.csr_array(([0.25, 1, 0.75], [1, 0, 1], [0, 3]), (1, 2))
+    expected = play(tr.Optimizer(cube(2), ROW), LOSSES)
+    assert play(tr.Optimizer(cube(2), LinearConstraint(jumbled, ub=0.5)), LOSSES) == pytest.approx(expected)
+    assert jumbled.indices.tolist() == [1, 0, 1]
 
 
 def test_a_revealed_constraint_keeps_its_number_of_rows():

@@ -13,7 +13,7 @@ from tightrope._persist.schema import Invalid, Stored, expect, expect_fields
 
 
 class Setting(Stored):
-    """A constructor that takes arguments keeps them, checked and plain, in `_arguments`."""
+    """A constructor that takes arguments keeps them, checked and plain, in `_arguments`: any `*args` under "*"."""
 
     _known: ClassVar[dict[str, type["Setting"]]] = {}
     _arguments: Any = None
@@ -46,7 +46,7 @@ def build(value: Any) -> Any:
     cls = Setting._known[value.name]
     made, arguments = cls.__new__(cls), build(value.fields["arguments"])
     if arguments or is_built_in(cls):
-        next(filter(is_built_in, cls.__mro__)).__init__(made, **arguments)  # type: ignore[misc]
+        next(filter(is_built_in, cls.__mro__)).__init__(made, *arguments.pop("*", ()), **arguments)  # type: ignore[misc]
     set_attributes(made, value.fields["attributes"])
     return made
 

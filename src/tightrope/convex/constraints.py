@@ -6,6 +6,7 @@ import numpy as np
 
 from tightrope._jit.compiling import compiled
 from tightrope.convex.domains import Domain
+from tightrope.convex.rows import BROKEN, SORTED, index_order
 from tightrope.convex.vectors import LARGEST, Floats, finite, floats
 
 MOST_DIFFERENCES = 1000  # coordinates; each costs a call of the constraint in every round
@@ -64,14 +65,35 @@ def tangent(name: str, constraint: Any, domain: Domain, point: Floats, height: i
 
 def _matrix(name: str, value: Any, width: int) -> Any:
     if hasattr(value, "tocsr"):
-        matrix = (value if value.ndim == 2 else value.reshape(1, -1)).tocsr(copy=True)
+        matrix = _compressed(name, value)
         matrix.data = finite(f"the stored entries of {name}", matrix.data)
-        matrix.sum_duplicates()
     else:
         matrix = np.array(finite(name, value), order="C", ndmin=2)
     if matrix.ndim != 2 or matrix.shape[1] != width:
         raise ValueError(f"{name} must have a column for each of the {width} coordinates, not shape {matrix.shape}")
     return matrix
+
+
+def _compressed(name: str, value: Any) -> Any:
+    """A copy in compressed rows. The indices are checked first, since neither SciPy's conversions nor our code do."""
+    try:
+        matrix = value.copy()  # which checks the arrays' lengths, and all of a COO matrix
+        if matrix.format in ("csc", "bsr"):
+            _is_sorted(matrix)
+        matrix = matrix.tocsr()
+        if not _is_sorted(matrix):
+            matrix.has_sorted_indices = matrix.has_canonical_format = False
+            matrix.sum_duplicates()
+    except ValueError as error:
+        raise ValueError(f"{name} is not a valid sparse matrix: {error}") from None
+    return matrix if matrix.ndim == 2 else matrix.reshape(1, -1).tocsr()
+
+
+def _is_sorted(matrix: Any) -> bool:
+    width = matrix.shape[0 if matrix.format == "csc" else -1] // (matrix.blocksize[1] if matrix.format == "bsr" else 1)
+    if (order := index_order(matrix.indices, matrix.indptr, width)) == BROKEN:
+        raise ValueError(f"an index is out of range for its shape {matrix.shape}")
+    return order == SORTED
 
 
 def _values(name: str, constraint: Any, point: Floats) -> Floats:

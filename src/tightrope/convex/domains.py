@@ -8,14 +8,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tightrope._jit.compiling import compiled, direct, routine, summing
-from tightrope._jit.state import Ints, Ints2, Reals, State
+from tightrope._jit.state import Ints, Ints2, Reals
 from tightrope._utils.validation import number, whole
+from tightrope.convex.choices import Choice
 from tightrope.convex.vectors import LARGEST, Floats, finite, floats, squared_distance, total
 
 BALL, SIMPLEX = 0, 1
 
 
-class Domain(State):
+class Domain(Choice):
     """A product of intervals, balls and simplices. The subclasses differ only in how they are written down."""
 
     low: Reals  # the smallest box that holds the domain
@@ -25,7 +26,7 @@ class Domain(State):
     sizes: Reals  # its radius or total
     simplex_of: Ints  # for each coordinate, the block of its simplex, or -1
 
-    def _describe(self, low: Floats, high: Floats, center: Floats, blocks: Any = (), sizes: Any = ()) -> None:
+    def _lay_out(self, low: Floats, high: Floats, center: Floats, blocks: Any = (), sizes: Any = ()) -> None:
         self.low, self.high, self.center = low.copy(), high.copy(), center.copy()
         self.blocks, self.sizes = np.reshape(blocks, (-1, 3)), sizes
         self.simplex_of = np.full(len(low), -1)
@@ -60,6 +61,10 @@ class Domain(State):
         _projector()(self, result)
         return result
 
+    def outside(self, point: Floats) -> Any:
+        """Which coordinates a projection would move by more than rounding."""
+        return np.abs(point - self.project(point)) > 1e-6 * (self.high - self.low + np.abs(point))
+
     def lowest(self, slope: Floats) -> Floats:
         """A point of the domain at which `slope @ point` is smallest."""
         point = np.where(slope > 0, self.low, self.high)
@@ -86,7 +91,8 @@ class Box(Domain):
         if (low > high).any():
             j = (low > high).argmax()
             raise ValueError(f"the Box is empty: at position {j}, low is {low[j]:g} and high is {high[j]:g}")
-        self._describe(low, high, (low + high) / 2)
+        self._lay_out(low, high, (low + high) / 2)
+        self._arguments = {"low": self.low, "high": self.high}
 
 
 class Ball(Domain):
@@ -95,7 +101,8 @@ class Ball(Domain):
     def __init__(self, center: ArrayLike, radius: float) -> None:
         center = _coordinates("a Ball's center", finite("a Ball's center", center))
         radius = number("a Ball's radius", radius, at_least=0, at_most=LARGEST)
-        self._describe(center - radius, center + radius, center, [BALL, 0, len(center)], [radius])
+        self._lay_out(center - radius, center + radius, center, [BALL, 0, len(center)], [radius])
+        self._arguments = {"center": self.center, "radius": radius}
 
 
 class Simplex(Domain):
@@ -104,7 +111,8 @@ class Simplex(Domain):
     def __init__(self, n: int, total: float = 1) -> None:
         n = whole("a Simplex's n", n, at_most=1e9)
         total = number("a Simplex's total", total, at_least=0, at_most=LARGEST)
-        self._describe(np.zeros(n), np.full(n, total), np.full(n, total / n), [SIMPLEX, 0, n], [total])
+        self._lay_out(np.zeros(n), np.full(n, total), np.full(n, total / n), [SIMPLEX, 0, n], [total])
+        self._arguments = {"n": n, "total": total}
 
 
 class Product(Domain):
@@ -121,7 +129,8 @@ class Product(Domain):
         low, high, center, sizes = (
             np.concatenate([getattr(domain, name) for domain in domains]) for name in ("low", "high", "center", "sizes")
         )
-        self._describe(low, high, center, np.concatenate(blocks), sizes)
+        self._lay_out(low, high, center, np.concatenate(blocks), sizes)
+        self._arguments = {"*": list(domains)}
 
 
 def _coordinates(name: str, value: ArrayLike) -> Floats:

@@ -2,21 +2,21 @@
 
 import copy
 import os
-import threading
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from tightrope._jit.compiling import direct
-from tightrope._persist import legacy
+from tightrope._persist import archive
+from tightrope._utils import locks, signals
 from tightrope.convex.checkpoint import Checkpoint
 from tightrope.convex.constraints import Tangent, is_linear, listed, tangent
+from tightrope.convex.documents import document_of, from_document
 from tightrope.convex.domains import Domain
 from tightrope.convex.methods.auto import AutoCOCO
-from tightrope.convex.methods.base import Method, Round
-from tightrope.convex.rows import Rows
+from tightrope.convex.methods.base import Method
 from tightrope.convex.starting import approach, room
 from tightrope.convex.status import Status, summarize
 from tightrope.convex.tally import Tally, play
@@ -25,7 +25,7 @@ from tightrope.convex.vectors import Floats, finite, floats
 Gradient = ArrayLike | Callable[[Floats], ArrayLike]
 
 
-class Optimizer(legacy.Saved):
+class Optimizer:
     """Chooses a point of `domain` in each round, to minimise a stream of convex losses.
 
     `constraints` are SciPy's `LinearConstraint` and `NonlinearConstraint`, and hold on average over the rounds.
@@ -35,6 +35,7 @@ class Optimizer(legacy.Saved):
 
     _is_plain: bool  # every constraint is fixed and linear
     _checkpoint: Checkpoint | None  # kept from round to round, to spare allocations
+    _is_learning: bool
 
     def __init__(
         self, domain: Domain, constraints: Any = (), *, start: ArrayLike | None = None, method: Method | None = None
@@ -49,18 +50,18 @@ class Optimizer(legacy.Saved):
         self._curved = [number for number, constraint in enumerate(given) if not is_linear(constraint)]
         self._functions = [copy.copy(given[number]) for number in self._curved]
 
-        round, self._tally = Round(), Tally()
-        round.domain, round.rows = copy.deepcopy(domain), Rows()
-        round.point = domain.center.copy() if start is None else _inside(domain, start)
-        round.gradient, self._tally.incoming, self._tally.expected = (np.zeros(domain.dimension) for _ in range(3))
-        self._tally.round = round
+        self._tally = Tally(domain, method)
+        round, domain, method = self._tally.round, self._tally.round.domain, self._tally.method
+        if start is not None:
+            round.point = _inside(domain, start)
         tangents = [tangent(self._name(number), each, domain, round.point) for number, each in enumerate(given)]
         self._add(tangents, [not is_linear(constraint) for constraint in given])
         self._write(dict(enumerate(tangents)))
         if start is None and given:
             approach(round, lambda: self._write(self._curves(round.point)))
         round.room = room(round, self._curves)
-        self._tally.method = method.started(round)
+        method.start(round)
+        method.prepare(round)
         self._connect()
 
     def decide(self) -> Floats:
@@ -75,16 +76,25 @@ class Optimizer(legacy.Saved):
         it keeps its number of rows. If anything raises, the optimizer is left as it was.
         """
         with self._lock:
-            if callable(gradient):
-                self._learn_fully(gradient(self.decide()), constraints, gradient)
-            elif constraints is None and self._is_plain:
-                self._take(gradient)
-            else:
-                self._learn_fully(gradient, constraints, None)
+            if self._is_learning:
+                raise RuntimeError("learn was called from within another call of learn on the same optimizer")
+            try:
+                self._is_learning = True
+                if callable(gradient):
+                    self._learn_fully(gradient(self.decide()), constraints, gradient)
+                elif constraints is None and self._is_plain:
+                    self._take(gradient)  # one compiled call, which no signal can split
+                else:
+                    self._learn_fully(gradient, constraints, None)
+            finally:
+                self._is_learning = False
+                if signals.pending:
+                    signals.deliver()
 
     @property
     def domain(self) -> Domain:
-        return self._tally.round.domain
+        """A copy of the domain."""
+        return copy.deepcopy(self._tally.round.domain)
 
     @property
     def constraints(self) -> list[Any]:
@@ -98,7 +108,7 @@ class Optimizer(legacy.Saved):
                 result.append(copy.copy(functions[number]))
             else:
                 upper, lower = rows.limits.reshape(-1, 2)[matrix.first : matrix.first + matrix.height].T
-                entries = matrix.sparse(self.domain.dimension) if matrix.is_sparse else matrix.dense
+                entries = matrix.sparse(self._tally.round.domain.dimension) if matrix.is_sparse else matrix.dense
                 result.append(LinearConstraint(entries.copy(), -lower, upper.copy()))
         return result
 
@@ -110,16 +120,26 @@ class Optimizer(legacy.Saved):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the whole state to a file, which `tr.load` opens."""
-        with self._lock:
-            legacy.write(path, self)
+        with self._lock:  # so that of two saves to one path, the later state stays
+            archive.write(path, self._document())
 
     def _learn_fully(self, gradient: Any, constraints: Any, function: Callable[[Floats], ArrayLike] | None) -> None:
-        tally, rows = self._tally, self._tally.round.rows
+        tally = self._tally
         gradient = finite("the gradient", gradient, tally.incoming.shape).copy()  # a constraint may reuse its memory
         point, places = tally.round.point, enumerate(listed(constraints), self._fixed)
         revealed = {number: self._tangent(number, each, point) for number, each in places}
         tangents = self._curves(point) | revealed
-        new = [each for number, each in revealed.items() if number >= len(rows.matrices)]
+        signals.hold(self._commit, gradient, tangents, len(revealed), function)
+
+    def _commit(
+        self,
+        gradient: Floats,
+        tangents: dict[int, Tangent],
+        revealed: int,
+        function: Callable[[Floats], ArrayLike] | None,
+    ) -> None:
+        tally, rows = self._tally, self._tally.round.rows
+        new = [each for number, each in tangents.items() if number >= len(rows.matrices)]
         # All input is checked by now. Only a method that meets new rows, or the second call of `function`, can fail.
         checkpoints = []
         if new or function:
@@ -131,14 +151,15 @@ class Optimizer(legacy.Saved):
             if new:
                 self._add(new, [True] * len(new))
                 self._is_plain = False
-            if (given := self._fixed + len(revealed)) < len(rows.matrices):  # the others do not apply this round
+            if (given := self._fixed + revealed) < len(rows.matrices):  # the others do not apply this round
                 rows.limits[2 * rows.matrices[given].first :] = np.inf
             self._write(tangents)
             if new:
                 tally.method.prepare(tally.round)
             self._take(gradient)
             if function:
-                tally.expected[:] = finite("the gradient at the next decision", function(self.decide()), gradient.shape)
+                answer = signals.allow(function, self.decide())
+                tally.expected[:] = finite("the gradient at the next decision", answer, gradient.shape)
         except BaseException:
             for checkpoint in checkpoints:
                 checkpoint.restore()
@@ -173,13 +194,24 @@ class Optimizer(legacy.Saved):
             self._tally.round.rows.write(number, *each)
 
     def _connect(self) -> None:
-        self._lock = threading.RLock()
-        self._checkpoint = None
+        self._lock = locks.new_lock()
+        self._checkpoint, self._is_learning = None, False
         self._play = direct(play, self._tally)
         self._is_plain = not self._tally.round.rows.any_varies
 
-    def _reattach(self, constraints: Any = (), **others: Any) -> None:
-        """Take back the nonlinear constraints, which a file cannot hold."""
+    def _document(self) -> dict[str, Any]:
+        """A copy of all that is saved, taken in one piece."""
+        with self._lock:
+            try:
+                return signals.hold(document_of, self._tally, self._fixed, self._curved)
+            finally:
+                signals.deliver()
+
+    @classmethod
+    def _from_document(cls, document: Any, /, constraints: Any = (), **others: Any) -> Self:
+        """Raises `Invalid` if the document is. `constraints` holds the nonlinear ones, which a file cannot."""
+        self = cls.__new__(cls)
+        self._tally, self._fixed, self._curved = from_document(document)
         if others:
             raise TypeError(f"an optimizer is loaded with constraints= only, not with {', '.join(others)}=")
         self._functions = [copy.copy(each) for each in listed(constraints) if not is_linear(each)]
@@ -189,25 +221,18 @@ class Optimizer(legacy.Saved):
                 "were given; a file holds no functions, so pass the same ones to tr.load(path, constraints=[...])"
             )
         self._curves(self._tally.round.point)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("_fixed", "_curved", "_tally")}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
         self._connect()
+        return self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Unlike a file, a pickle keeps the functions. The state is copied here, while no other thread can learn."""
-        with self._lock:
-            state = copy.deepcopy(self.__getstate__())
-        return object.__new__, (type(self),), state | {"_functions": self._functions}
+        """Unlike a file, a pickle keeps the functions."""
+        return self._from_document, (self._document(), self._functions)
 
 
 def _inside(domain: Domain, start: ArrayLike) -> Floats:
     point = finite("start", start, domain.low.shape)
     nearest = domain.project(point)
-    if (outside := np.abs(point - nearest) > 1e-6 * (domain.high - domain.low + np.abs(point))).any():
+    if (outside := domain.outside(point)).any():
         j = outside.argmax()
         raise ValueError(
             f"start is outside the domain: position {j} is {point[j]:g}, and {nearest[j]:g} at the nearest point"

@@ -5,15 +5,18 @@ lower one. A side whose limit is infinite is absent: its excess is zero, and it 
 """
 
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
-from tightrope._jit.compiling import inlined, routine
+from tightrope._jit.compiling import compiled, inlined, routine
 from tightrope._jit.lowering import state_at
 from tightrope._jit.state import Flag, Flags, Int, Ints, Reals, Reals2, State
+from tightrope._persist.schema import Each, Sizes, expect, expect_fields, flags, reals, wholes
 from tightrope.convex.domains import SIMPLEX, Domain
-from tightrope.convex.vectors import Floats, dot, total, weighted_squares
+from tightrope.convex.vectors import LARGEST, Floats, dot, total, weighted_squares
+
+BROKEN, UNSORTED, SORTED = range(3)
 
 
 class Matrix(State):
@@ -41,6 +44,31 @@ class Matrix(State):
         return csr_array(source, shape=(self.height, width))
 
 
+class _SavedMatrix:
+    """The schema of a `Matrix`: an array, or the three arrays of its compressed rows."""
+
+    def dump(self, value: Matrix) -> Any:
+        return (
+            {"entries": value.entries, "columns": value.columns, "starts": value.starts}
+            if value.is_sparse
+            else value.dense
+        )
+
+    def load(self, saved: Any, current: Any, sizes: Sizes) -> Matrix:
+        matrix = Matrix()
+        if isinstance(saved, np.ndarray):
+            matrix.dense = reals("height coordinates").load(saved, None, sizes)
+            matrix.height = len(matrix.dense)
+            return matrix
+        fields = {"entries": reals("entries"), "columns": wholes("entries"), "starts": wholes("starts")}
+        expect_fields(saved, *fields)
+        for name, entry in fields.items():
+            setattr(matrix, name, entry.load(saved[name], None, sizes))
+        matrix.is_sparse, matrix.height = True, len(matrix.starts) - 1
+        expect(index_order(matrix.columns, matrix.starts, sizes["coordinates"]) == SORTED, "compressed, sorted rows")
+        return matrix
+
+
 class Rows(State):
     """Every constraint's rows, in order."""
 
@@ -51,11 +79,16 @@ class Rows(State):
     varies: Flags  # the row is not a fixed linear one
     any_varies: Flag
 
-    _linked = ("addresses", "template")
+    _schema: ClassVar = {
+        "matrices": Each("constraints", _SavedMatrix()),
+        "offsets": reals("rows"),
+        "limits": reals("sides", at_least=-LARGEST, infinite=True),
+        "varies": flags("rows"),
+    }
 
     def __init__(self) -> None:
         self.matrices: list[Matrix] = []
-        self._link()
+        self._index()
 
     def extend(self, heights: list[int], varies: list[bool]) -> None:
         """Add absent rows for further constraints."""
@@ -69,8 +102,7 @@ class Rows(State):
         self.offsets = np.append(self.offsets, np.zeros(sum(heights)))
         self.limits = np.append(self.limits, np.full(2 * sum(heights), np.inf))
         self.varies = np.append(self.varies, np.repeat(np.array(varies, bool), heights))
-        self.any_varies = bool(self.varies.any())
-        self._link()
+        self._index()
 
     def write(self, number: int, jacobian: Any, offsets: Floats | float, limits: Floats) -> None:
         """Set one constraint's rows. They keep `jacobian`, which must be nobody else's."""
@@ -87,8 +119,34 @@ class Rows(State):
 
         return vstack([csr_array((0, width)), *(matrix.sparse(width) for matrix in self.matrices)], format="csr")
 
-    def _link(self) -> None:
+    def _restored(self, sizes: Sizes) -> None:
+        first = 0
+        for matrix in self.matrices:
+            matrix.first, first = first, first + matrix.height
+        expect(first == sizes["rows"] and 2 * first == sizes["sides"], "an offset and two limits for each row")
+        self._index()
+
+    def _index(self) -> None:
+        self.any_varies = bool(self.varies.any())
         self.template, self.addresses = Matrix(), np.array([matrix._address for matrix in self.matrices])
+
+
+@compiled
+def index_order(columns: Any, starts: Any, width: int) -> int:
+    """Whether the indices of compressed rows are in range, and if so, whether each row's columns rise."""
+    if len(starts) == 0 or starts[0] != 0 or starts[-1] > len(columns):
+        return BROKEN
+    for i in range(1, len(starts)):
+        if starts[i] < starts[i - 1]:
+            return BROKEN
+    order = SORTED
+    for i in range(1, len(starts)):
+        for k in range(starts[i - 1], starts[i]):
+            if not 0 <= columns[k] < width:
+                return BROKEN
+            if k > starts[i - 1] and columns[k] <= columns[k - 1]:
+                order = UNSORTED
+    return order
 
 
 @inlined

@@ -1,12 +1,17 @@
 """Plays a round: measures the constraints, keeps the sums that `status` reports, and has the method move."""
 
+from copy import deepcopy
+from typing import ClassVar
+
 import numpy as np
 
 from tightrope._jit.arrays import copy
 from tightrope._jit.compiling import compiled, routine
 from tightrope._jit.state import Reals, State
+from tightrope._persist.schema import Part, Sizes, reals
+from tightrope.convex.domains import Domain
 from tightrope.convex.methods.base import Method, Round, padded
-from tightrope.convex.rows import is_present, measure
+from tightrope.convex.rows import Rows, is_present, measure
 from tightrope.convex.vectors import LARGEST, Floats, recency, squared_distance
 
 
@@ -22,12 +27,31 @@ class Tally(State):
     limits: Reals  # their sum
     prices: Reals  # a mean that favours recent rounds
 
+    _schema: ClassVar = {
+        "round": Part(),
+        "method": Part(),
+        "expected": reals("coordinates"),
+        **dict.fromkeys(("counts", "peaks"), reals("sides", at_least=0)),
+        **dict.fromkeys(("violations", "limits", "prices"), reals("sides")),
+    }
+
+    def __init__(self, domain: Domain, method: Method) -> None:
+        """With copies of both, at the domain's center, and with no rows."""
+        self.round, self.method = Round(), deepcopy(method)
+        self.round.domain, self.round.rows = deepcopy(domain), Rows()
+        self.round.point = self.round.domain.center.copy()
+        self.round.gradient, self.incoming, self.expected = (np.zeros_like(self.round.point) for _ in range(3))
+
+    def _restored(self, sizes: Sizes) -> None:
+        self.make_room()
+
     def make_room(self) -> None:
         """Lengthen the arrays after rows were added."""
         sides = len(self.round.rows.limits)
         for name in "counts", "violations", "peaks", "limits", "prices":
             setattr(self, name, padded(getattr(self, name), sides))
         self.round.excess, self.round.prices = np.zeros(sides), padded(self.round.prices, sides)
+        self.method.allocate(self.round)
 
 
 @routine

@@ -4,11 +4,12 @@ The comments use the symbols of docs/algorithms/optimistic-coco.md, which gives 
 """
 
 import math
-from typing import Self
+from typing import ClassVar
 
 from tightrope._jit.arrays import copy
 from tightrope._jit.compiling import summing
 from tightrope._jit.state import Real, Reals
+from tightrope._persist.schema import reals
 from tightrope.convex.domains import flatten, pool
 from tightrope.convex.methods.base import Method, Round
 from tightrope.convex.vectors import dot, recency
@@ -48,12 +49,19 @@ class Adapting(Method):
         *("slope", "mean", "swing", "hint", "stride", "drift", "trend", "wobble", "reach"),
         *("surprises", "sizes", "steps", "work"),
     )
+    _schema: ClassVar = {
+        **dict.fromkeys(("mean", "swing", "hint", "origin", "stride", "drift", "trend"), reals("coordinates")),
+        **dict.fromkeys(("wobble", "needed", "surprises", "sizes"), reals("coordinates", at_least=0)),
+        "persistence": reals(),
+        "swinging": reals(at_least=0),
+    }
 
-    def started(self, round: Round) -> Self:
-        method = super().started(round)
-        method.origin, method.extents = round.point.copy(), round.domain.extents
-        method.needed = _FIRST_REACH * round.room
-        return method
+    def allocate(self, round: Round) -> None:
+        super().allocate(round)
+        self.extents = round.domain.extents
+
+    def start(self, round: Round) -> None:
+        self.origin, self.needed = round.point.copy(), _FIRST_REACH * round.room
 
 
 @summing

@@ -4,10 +4,12 @@ The comments use the symbols of docs/algorithms/optimistic-coco.md, which gives 
 """
 
 import math
+from typing import ClassVar
 
 from tightrope._jit.arrays import copy
 from tightrope._jit.compiling import routine, summing
 from tightrope._jit.state import Real, Reals, step
+from tightrope._persist.schema import reals
 from tightrope.convex.domains import flatten, pool, project
 from tightrope.convex.methods.adapting import Adapting, follow_trends, measure_reach, predict, size_steps
 from tightrope.convex.methods.base import Round
@@ -35,6 +37,14 @@ class AutoCOCO(Adapting):
     by_coordinate = (*Adapting.by_coordinate, "pull", "bends")
     by_row = ("responses", "usual_responses")
     by_side = ("queues", "debts", "wanted", "forecast", "last_excess", "noise")
+    _schema: ClassVar = {
+        **dict.fromkeys(("queues", "noise"), reals("sides", at_least=0)),
+        **dict.fromkeys(("forecast", "last_excess"), reals("sides")),
+        "usual_responses": reals("rows", at_least=0),
+        "coupling": reals(at_least=1),
+        "pull": reals("coordinates"),
+        "bends": reals("coordinates", at_least=0),
+    }
 
     def __init__(self) -> None:
         self.coupling = 1.0

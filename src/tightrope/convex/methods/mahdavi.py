@@ -1,11 +1,13 @@
 """Algorithm 1 of Mahdavi, Jin and Yang (2012), "Trading regret for efficiency"."""
 
 import math
+from typing import ClassVar
 
 import numpy as np
 
 from tightrope._jit.arrays import copy
 from tightrope._jit.state import Real, Reals, step
+from tightrope._persist.schema import reals
 from tightrope._utils.validation import number, whole
 from tightrope.convex.methods.base import Method, Round, descend
 from tightrope.convex.methods.constants import fixed_sides, optional
@@ -25,10 +27,12 @@ class Mahdavi(Method):
     slope: Reals
 
     by_coordinate = ("slope",)
+    _schema: ClassVar = {"rate": reals(at_least=0), "decay": reals(at_least=0)}
 
     def __init__(self, horizon: int, F: float = 1.0, G: float | None = None, D: float | None = None) -> None:
         self.horizon, self.F = whole("horizon", horizon), number("F", F, above=0, at_most=LARGEST)
         self.G, self.D = optional("G", G), optional("D", D)
+        self._arguments = {"horizon": self.horizon, "F": self.F, "G": self.G, "D": self.D}
 
     def prepare(self, round: Round) -> None:
         G = max(self.F, fixed_sides(round, self, "G")[1].max(initial=0) if self.G is None else self.G)

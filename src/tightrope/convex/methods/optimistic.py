@@ -1,11 +1,13 @@
 """Algorithm 1 of Zhang, Guo and Liu, "On the Power of Optimism in Constrained Online Convex Optimization"."""
 
 import math
+from typing import ClassVar
 
 import numpy as np
 
 from tightrope._jit.arrays import copy
 from tightrope._jit.state import Real, Reals, step
+from tightrope._persist.schema import reals
 from tightrope._utils.validation import number
 from tightrope.convex.methods.base import Method, Round, descend
 from tightrope.convex.methods.constants import fixed_sides, optional, spectral_norm
@@ -33,14 +35,18 @@ class OptimisticCOCO(Method):
 
     by_coordinate = ("slope", "previous")
     by_side = ("queues",)
+    _schema: ClassVar = {
+        **dict.fromkeys(("G", "R", "M", "phi", "stiffness"), reals(at_least=0)),
+        "queues": reals("sides", at_least=0),
+        "previous": reals("coordinates"),
+    }
 
     def __init__(self, F: float = 1.0, G: float | None = None, R: float | None = None, M: float | None = None) -> None:
         self.F = number("F", F, above=0, at_most=LARGEST)
-        self.given = optional("G", G), optional("R", R), optional("M", M)
+        self._arguments = {"F": self.F, "G": optional("G", G), "R": optional("R", R), "M": optional("M", M)}
 
     def prepare(self, round: Round) -> None:
-        super().prepare(round)
-        G, R, M = self.given
+        G, R, M = (self._arguments[name] for name in "GRM")
         self.G = spectral_norm(fixed_sides(round, self, "G")[0]) if G is None else G
         self.R = float(np.linalg.norm(fixed_sides(round, self, "R")[2])) if R is None else R
         # Without a constraint G would be zero, and the step would never shrink as the theorem needs.

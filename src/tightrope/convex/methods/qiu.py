@@ -1,9 +1,10 @@
 """Mirror prox, after Qiu, Wei and Kolar (2023), "Gradient-variation bound for online convex optimization"."""
 
-from typing import Self
+from typing import ClassVar
 
 from tightrope._jit.arrays import copy
 from tightrope._jit.state import Real, Reals, step
+from tightrope._persist.schema import reals
 from tightrope._utils.validation import number
 from tightrope.convex.methods.base import Method, Round, descend
 from tightrope.convex.methods.constants import fixed_sides, optional
@@ -30,21 +31,27 @@ class Qiu(Method):
 
     by_coordinate = ("pulled", "slope")
     by_side = ("queues",)
+    _schema: ClassVar = {
+        "least": reals(at_least=0),
+        "alpha": reals(at_least=0),
+        "queues": reals("sides", at_least=0),
+        "anchor": reals("coordinates"),
+        "pulled": reals("coordinates"),
+    }
 
     def __init__(
         self, variation: float, Lf: float = 0.0, Lg: float = 0.0, C: float | None = None, H: float | None = None
     ) -> None:
         self.Lf, self.Lg = number("Lf", Lf, at_least=0, at_most=LARGEST), number("Lg", Lg, at_least=0, at_most=LARGEST)
-        self.gamma = max(number("variation", variation, at_least=0), self.Lf**2, 1.0) ** 0.25
+        variation = number("variation", variation, at_least=0)
+        self.gamma = max(variation, self.Lf**2, 1.0) ** 0.25
         self.C, self.H = optional("C", C), optional("H", H)
+        self._arguments = {"variation": variation, "Lf": self.Lf, "Lg": self.Lg, "C": self.C, "H": self.H}
 
-    def started(self, round: Round) -> Self:
-        method = super().started(round)
-        method.anchor = round.point.copy()
-        return method
+    def start(self, round: Round) -> None:
+        self.anchor = round.point.copy()
 
     def prepare(self, round: Round) -> None:
-        super().prepare(round)
         H = fixed_sides(round, self, "H")[1].sum() if self.H is None else self.H
         C = fixed_sides(round, self, "C")[2].sum() if self.C is None and self.Lg else self.C or 0.0
         root = self.gamma**2

@@ -1,10 +1,12 @@
 """Algorithm 1 of Yu and Neely (2020), "A low complexity algorithm with O(√T) regret and O(1) constraint violations"."""
 
 import math
+from typing import ClassVar
 
 from tightrope._jit.arrays import copy
 from tightrope._jit.compiling import routine
 from tightrope._jit.state import Real, Reals, step
+from tightrope._persist.schema import reals
 from tightrope._utils.validation import whole
 from tightrope.convex.methods.base import Method, Round, descend
 from tightrope.convex.methods.constants import fixed_sides, optional, spectral_norm
@@ -26,14 +28,16 @@ class YuNeely(Method):
 
     by_coordinate = ("slope",)
     by_side = ("queues",)
+    _schema: ClassVar = {"alpha": reals(at_least=0), "queues": reals("sides", at_least=0)}
 
     def __init__(self, horizon: int, beta: float | None = None) -> None:
         self.horizon, self.beta = whole("horizon", horizon), optional("beta", beta)
+        self.gamma = self.horizon**0.25
+        self._arguments = {"horizon": self.horizon, "beta": self.beta}
 
     def prepare(self, round: Round) -> None:
-        super().prepare(round)
         beta = spectral_norm(fixed_sides(round, self, "beta")[0]) if self.beta is None else self.beta
-        self.gamma, self.alpha = self.horizon**0.25, (beta**2 + 1) * math.sqrt(self.horizon) / 2
+        self.alpha = (beta**2 + 1) * math.sqrt(self.horizon) / 2
 
     @step
     def move(self, round: Round) -> None:

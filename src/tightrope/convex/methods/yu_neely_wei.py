@@ -27,6 +27,7 @@ class YuNeelyWei(Method):
         horizon = whole("horizon", horizon)
         self.V = math.sqrt(horizon) if V is None else number("V", V, above=0)
         self.alpha = horizon if alpha is None else number("alpha", alpha, above=0)
+        self._arguments = {"horizon": horizon, "V": self.V, "alpha": self.alpha}
 
     @step
     def move(self, round: Round) -> None:
