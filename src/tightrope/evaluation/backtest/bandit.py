@@ -41,7 +41,7 @@ def backtest(bandit: Any, table: Any, **options: Any) -> Any:
     if isinstance(bandit, Bandit):
         return backtest_bandits([bandit], table, **options)[0]
     from tightrope.convex.optimizer import Optimizer  # not needed, and so not loaded, for a bandit
-    from tightrope.evaluation.convex_backtest import backtest_optimizer
+    from tightrope.evaluation.backtest.optimizer import backtest_optimizer
 
     if not isinstance(bandit, Optimizer):
         raise TypeError(f"backtest takes a Bandit or an Optimizer, not a {type(bandit).__name__}")

@@ -11,7 +11,7 @@ from tightrope.convex.methods.yu_neely import YuNeely
 from tightrope.convex.methods.yu_neely_wei import YuNeelyWei
 from tightrope.convex.vectors import Floats
 from tightrope.evaluation import trials
-from tightrope.evaluation.convex_backtest import backtest_optimizer, sampled
+from tightrope.evaluation.backtest.optimizer import backtest_optimizer, sampled
 from tightrope.evaluation.experiments import Settings, _coco
 from tightrope.evaluation.report.charts import Chart, Line
 from tightrope.evaluation.report.page import Estimate, Report, Table

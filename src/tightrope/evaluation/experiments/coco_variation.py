@@ -4,7 +4,7 @@ import numpy as np
 
 from tightrope.convex.vectors import Floats
 from tightrope.evaluation import trials
-from tightrope.evaluation.convex_backtest import backtest_optimizer
+from tightrope.evaluation.backtest.optimizer import backtest_optimizer
 from tightrope.evaluation.experiments import Settings, _coco
 from tightrope.evaluation.report.charts import Chart, Line
 from tightrope.evaluation.report.page import Estimate, Report, Table

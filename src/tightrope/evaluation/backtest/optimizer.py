@@ -14,7 +14,7 @@ from tightrope.convex.optimizer import Optimizer
 from tightrope.convex.replaying import Loss, evaluate, replay
 from tightrope.convex.status import Status
 from tightrope.convex.vectors import Floats, finite
-from tightrope.evaluation.convex_hindsight import best_point
+from tightrope.evaluation.backtest.best_point import best_point
 from tightrope.evaluation.report.charts import Chart, Line
 from tightrope.evaluation.report.page import Report, Result, Table, plain
 from tightrope.files.tables import read_table
