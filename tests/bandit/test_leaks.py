@@ -34,6 +34,17 @@ def test_a_column_measured_after_the_decision_is_no_feature(kind):
     assert Spec.from_toml(draft_spec(log)).features == ["size"]
 
 
+@pytest.mark.parametrize("form", [",".join, " > ".join, lambda ranking: [int(item[4:]) for item in ranking]])
+def test_a_served_ranking_is_no_feature(form):
+    rng, items = np.random.default_rng(0), [f"item{k}" for k in range(12)]
+    rankings = [rng.permutation(items).tolist() for _ in range(1000)]
+    log = {"action": [each[0] for each in rankings], "probability": [1 / 12] * 1000, "reward": rng.random(1000)}
+    log |= {"ranking": list(map(form, rankings)), "candidates": [form(rng.permutation(items)) for _ in rankings]}
+    with pytest.raises(ValueError, match="the log's 'ranking' cannot have been known before"):
+        read_log(log, tr.Bandit(items))
+    assert "ranking" not in Spec.from_toml(draft_spec(log)).features
+
+
 @pytest.mark.parametrize("floor", [0, 0.001, 0.05, 0.5])
 def test_a_feature_that_the_logging_policy_followed_is_kept(floor):
     for seed in range(20):

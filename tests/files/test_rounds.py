@@ -154,3 +154,8 @@ def test_unnamed_candidates_are_numbered_within_their_round():
 def test_faults_of_a_long_table(save, rows, setting, message):
     with pytest.raises(ValueError, match=message):
         read_rounds(save(rows), spec(setting))
+
+
+def test_long_ids_stay_apart(save):
+    rows = [["round", "action", "quality", "usd"], *([10**18 + n, "small", n, 0] for n in range(100, 0, -1))]
+    assert_array_equal(read_rounds(save(rows), spec()).outcomes["quality"][:, 0], range(1, 101))

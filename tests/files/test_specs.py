@@ -74,3 +74,13 @@ def test_outcomes_are_listed_once_with_the_objective_first():
         "usd",
         "a",
     )
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-8-sig", "cp1252"])
+def test_a_spec_from_windows(save, encoding):
+    assert read_spec(save('actions = ["café"]\r\nseed = 1\r\n'.encode(encoding))).actions == ["café"]
+
+
+def test_a_very_long_dotted_key_is_refused_at_once(save):
+    with pytest.raises(ValueError, match="nested too deeply"):
+        read_spec(save("a." * 30_000 + "b = 1"))

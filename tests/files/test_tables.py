@@ -23,6 +23,7 @@ CLEAN = text(TABLE)
 HEADER, *ROWS = TABLE
 RECORDS = [dict(zip(HEADER, row, strict=True)) for row in ROWS]
 LINES = "\n".join(map(json.dumps, RECORDS))
+DOLLARS = changed(changed(TABLE, 2, "usd:small", "$0.0001"), 3, "usd:small", "$0.0002")
 FRAME = pl.DataFrame(columns(TABLE), strict=False)
 
 
@@ -51,6 +52,10 @@ FORMS = {
     "quoted decimal commas": text(TABLE, quoting=csv.QUOTE_ALL).replace(".", ","),
     "byte-order mark": CLEAN.encode("utf-8-sig"),
     "utf-16": text(TABLE, delimiter="\t").encode("utf-16"),
+    "windows-1252": CLEAN.encode("cp1252"),
+    "thousands": changed(TABLE, 1, "prompt_tokens", "1,200"),
+    "thousands with decimal commas": text(TABLE, delimiter=";").replace(".", ",").replace("1200", "1.200"),
+    "dollars": DOLLARS,
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
     "no last newline": CLEAN.rstrip(),
@@ -105,7 +110,7 @@ def test_frames_work_wherever_a_file_does(source):
 REFUSED = {
     "it is empty": b"",
     "has no rows": [HEADER],
-    "not UTF-8": CLEAN.encode("cp1252"),
+    "it is not text": b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR",
     "damaged or cut short": gzip.compress(CLEAN.encode(), mtime=0)[:-20],
     "it is damaged": parquet()[:-20],
     "cannot be read as a workbook": workbook(TABLE)[:-200],
@@ -121,8 +126,8 @@ REFUSED = {
     "row 3, column 'usd:small': 'NaN' is not a number": changed(TABLE, 2, "usd:small", "NaN"),
     "row 3, column 'usd:small': inf is not a finite": changed(TABLE, 2, "usd:small", "1e999"),
     "row 2, column 'usd:small': nan is not a number": LINES.replace("0.0001", "NaN"),
-    "row 2, column 'prompt_tokens': '1,200' could be misread": changed(TABLE, 1, "prompt_tokens", "1,200"),
-    "'1.200' could be misread": FORMS["decimal commas"].replace("1200", "1.200"),
+    "row 2, column 'prompt_tokens': '12,00' could be misread": changed(TABLE, 1, "prompt_tokens", "12,00"),
+    "'€2' could be misread: give the whole column in one unit": changed(DOLLARS, 3, "usd:small", "€2"),
     "'#REF!' is not a finite number; if the column holds labels": changed(TABLE, 1, "prompt_tokens", "#REF!"),
     "is not a whole array": [[*HEADER, "vector"], *([*row, np.arange(2000.0)] for row in ROWS)],
     "'80 ms'": changed(changed(TABLE, 2, "prompt_tokens", "80 ms"), 3, "prompt_tokens", "7 ms"),
@@ -160,8 +165,58 @@ def test_a_duration_is_its_seconds_and_any_other_object_its_text():
 
 
 def test_nested_json_gives_columns_and_arrays(save):
-    frame = read_table(save('{"context": {"topic": "a", "vector": [1, 2.5]}, "usd": 1}\n'))
-    assert frame.to_dicts() == [{"topic": "a", "vector": [1, 2.5], "usd": 1}]
+    frame = read_table(save('{"request": {"user": {"plan": "a"}, "vector": [1, 2.5], "usd": 0}, "usd": 1}\n'))
+    assert frame.to_dicts() == [{"request.user.plan": "a", "request.vector": [1, 2.5], "request.usd": 0, "usd": 1}]
+
+
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [
+        (["$1,204.50", "-$3", "($0.25)", "$-1"], [1204.5, -3, -0.25, -1]),
+        (["1.204,50 €", "1.000 €"], [1204.5, 1000]),
+        (["1\u202f204,5", "7"], [1204.5, 7]),
+        (["CHF 1’204.50", "3"], [1204.5, 3]),
+        (["₹12,34,567", "−2"], [1234567, -2]),
+        (["$1,200", "$950"], [1200, 950]),
+        (["1,200", "1,200,000"], [1200, 1200000]),
+        (["12.5%", "100 %"], [0.125, 1]),
+        (["1,200", "3"], ["1,200", "3"]),
+        (["5%", "5"], ["5%", "5"]),
+        (["1234567890123456789", "1234567890123456790"], ["1234567890123456789", "1234567890123456790"]),
+    ],
+    ids=str,
+)
+def test_amounts_are_numbers_where_they_can_mean_only_one_thing(save, cells, values):
+    assert read_table(save([["n", "x"], *enumerate(cells)]))["x"].to_list() == values
+
+
+def test_a_dash_in_a_workbook_costs_its_column_no_digits(save):
+    values = [4e-10, "-", 0.1234567890123]
+    assert read_table(save(workbook([["n", "x"], *enumerate(values)])))["x"].to_list() == [4e-10, None, values[2]]
+
+
+def stray_cell():
+    with xlsxwriter.Workbook(out := io.BytesIO()) as book:
+        sheet = book.add_worksheet()
+        sheet.write_row(0, 0, ["a", "b"])
+        sheet.write("XFD1048576", 1)
+    return out.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (stray_cell, "row 1048576 and column XFD"),
+        (lambda: '{"a":' * 20_000 + "1" + "}" * 20_000, "limit of 32 levels"),
+        (lambda: '{"a":' * 40 + "1" + "}" * 40, "limit of 32 levels"),
+        (lambda: '{"a":' + "[" * 20_000 + "]" * 20_000 + "}", "limit of 32 levels"),
+        (lambda: gzip.compress(b"1,2\n" * 2_500_000, mtime=0) * 500, "unpacks to over"),
+    ],
+)
+def test_a_small_file_that_would_fill_the_memory_is_refused(save, monkeypatch, make, message):
+    monkeypatch.setattr("tightrope.files.formats.content._MOST_UNPACKED", 10**7)
+    with pytest.raises(ValueError, match=message):
+        read_table(save(make()))
 
 
 def test_a_fault_far_below_the_sample_is_found(save, monkeypatch):

@@ -10,6 +10,7 @@ from typing import Any
 from tightrope.bandit.inputs.columns import as_columns
 
 PREFIX = "decision."  # also put before `id`, `time` or `is_fallback` where a feature has that name
+CONTEXT_PREFIX = "context."  # put before a key of the context whose name another column has
 AMONG, ACTION_FEATURES, KNOWN, MAX_COST, FAILED = (
     PREFIX + name for name in ("among", "action_features", "known", "max_cost", "failed")
 )
@@ -32,7 +33,7 @@ def offer_columns(
         for each in (known, max_cost)
     )
     cells = dict(zip(OFFER_COLUMNS, (among, action_features, known, max_cost), strict=True))
-    return {name: _ENCODER.encode(value) for name, value in cells.items() if value is not None}
+    return {name: as_json(value) for name, value in cells.items() if value is not None}
 
 
 def _in_order(values: Any, among: Sequence[Any] | None) -> Any:
@@ -45,4 +46,4 @@ def _plain(value: Any) -> Any:
     return dict(value) if isinstance(value, Mapping) else str(value)
 
 
-_ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=_plain)
+as_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=_plain).encode

@@ -13,8 +13,10 @@ import polars as pl
 from numpy.typing import NDArray
 
 from tightrope._utils.validation import unknown
-from tightrope.files import cells
+from tightrope.bandit.log_columns import OFFER_COLUMNS
+from tightrope.files import amounts, cells, dates
 from tightrope.files.cells import folded
+from tightrope.files.formats.content import Grid
 
 _AS_LABELS = "; if the column holds labels, list it under categorical"
 
@@ -22,19 +24,22 @@ _AS_LABELS = "; if the column holds labels, list it under categorical"
 class Table:
     """`rows` numbers the rows as a spreadsheet would. In a `textual` format, text may stand for numbers."""
 
-    def __init__(
-        self, frame: pl.DataFrame, name: str, rows: NDArray[Any], header_row: int, textual: bool, decimal: str | None
-    ) -> None:
-        self.frame, self.name, self.rows = frame, name, rows
-        self._header_row, self._textual, self._decimal = header_row, textual, decimal
+    def __init__(self, frame: pl.DataFrame, name: str, rows: NDArray[Any], grid: Grid, textual: bool) -> None:
+        self.frame, self.name, self.rows, self.outcomes = frame, name, rows, grid.outcomes
+        self._header_row, self._textual, self._notation = grid.header_row, textual, grid.notation
         self._read_as: dict[str, str] = {}
-        self._spellings = defaultdict(list)
+        self._spellings, self._last_keys = defaultdict(list), defaultdict(list)
         for title in frame.columns:
             self._spellings[folded(title)].append(title)
+            self._last_keys[folded(title.partition(".")[2])].append(title)
+
+    def matches(self, name: str) -> list[str]:
+        """The columns that a name could mean. A path may leave out its first key, as `topic` for `context.topic`."""
+        return self._spellings.get(folded(name)) or (name and self._last_keys.get(folded(name))) or []
 
     def find(self, name: str) -> str | None:
         """The column with exactly this name or, failing that, the one spelt nearly so."""
-        titles = self._spellings.get(folded(name), [])
+        titles = self.matches(name)
         if name in titles:
             return name
         if len(titles) > 1:
@@ -71,7 +76,7 @@ class Table:
     def numbers(self, name: str, empty: float | None = None, advice: str = "") -> NDArray[np.float64]:
         """Finite numbers. A missing one is an error unless there is a value for `empty`."""
         column = self.column(name)
-        values = cells.numbers(column, self._decimal)
+        values = amounts.numbers(column, self._notation)
         if column.dtype == pl.String and values.null_count() > column.null_count():
             values = values.zip_with(values.is_not_null(), cells.truths(column))
         result = values.to_numpy()
@@ -86,15 +91,17 @@ class Table:
         return result
 
     def _why_unread(self, cell: object) -> str:
+        if isinstance(cell, str) and amounts.has_unit(cell):
+            return "could be misread: give the whole column in one unit, and with one decimal mark"
         if not (isinstance(cell, str) and re.fullmatch(r"[-+]?[0-9]+([.,'\s][0-9]+)+", cell)):
             return "is not a finite number"
-        mark = {".": "a decimal point", ",": "a decimal comma", None: "a fourth decimal"}[self._decimal]
+        mark = {".": "a decimal point", ",": "a decimal comma", None: "a fourth decimal"}[self._notation.decimal]
         return f"could be misread: write numbers with no thousands separator, and fractions with {mark}"
 
     def typed(self, name: str, *, strict: bool = True) -> pl.Series:
         """A column as numbers, booleans, labels or arrays. If `strict`, a stray word among numbers is an error."""
         column = self.column(name)
-        if self._textual and column.dtype == pl.String:
+        if self._textual and column.dtype == pl.String and column.name not in OFFER_COLUMNS:
             try:
                 column = self._from_text(name, column)
             except ValueError:
@@ -117,7 +124,7 @@ class Table:
             arrays = cells.arrays(column)
             self.refuse(name, arrays.is_null() & column.is_not_null(), "is not a whole array of numbers" + _AS_LABELS)
             return arrays
-        if cells.mostly_amounts(column):
+        if cells.mostly_amounts(column) and not dates.are_dates(column):
             return pl.Series(column.name, self.numbers(name, np.nan, _AS_LABELS), nan_to_null=True)
         return column
 
@@ -143,8 +150,8 @@ class Table:
                     )
                     return
 
-    def positions(self, name: str, actions: Sequence[Any]) -> NDArray[np.int64]:
-        """Each cell's position among the actions."""
+    def positions(self, name: str, actions: Sequence[Any], others: bool = False) -> NDArray[np.int64]:
+        """Each cell's position among the actions. With `others`, any other name is allowed, and is -1."""
         column = self.column(name)
         self.refuse(name, cells.missing(column) if column.dtype.is_float() else column.is_null(), "is not an action")
         self.refuse(name, np.full(len(column), column.dtype.is_nested()), "is not an action")
@@ -156,24 +163,27 @@ class Table:
         found = []
         for value in values:
             matches = near[_loosely(value)]
-            if isinstance(value, str) and value in exact:
-                matches = [exact[value]]
-            if len(matches) != 1:
+            if str(value) in exact:
+                matches = [exact[str(value)]]
+            if len(matches) > 1 or not (matches or others):
                 hint = str(unknown("action", value, actions)).removeprefix(f"unknown action {brief(value)}")
                 self.refuse(name, column == value, f"is not one of the actions{hint}")
-            found.append(matches[0])
+            found.append(matches[0] if matches else -1)
         return column.replace_strict(values, found, return_dtype=pl.Int64).to_numpy(writable=True)
 
     def times(self, name: str, timezone: str) -> NDArray[np.float64]:
         """Epoch seconds. A time that names no zone is in `timezone`."""
         column = self.column(name)
         advice = "; write times as 2026-03-31T14:05:00Z or as seconds since 1970"
-        in_words = column.dtype == pl.String and cells.numbers(column.head(1), self._decimal).has_nulls()
+        in_words = column.dtype == pl.String and amounts.numbers(column.head(1), self._notation).has_nulls()
         if in_words or column.dtype in (pl.Date, pl.Datetime):
-            times = cells.seconds(column, timezone).to_numpy()
+            times = dates.seconds(column, timezone)
         else:
             times = self.numbers(name, advice=advice)
-            self.refuse(name, np.abs(times) > 1e10, "may be in milliseconds" + advice)
+            for per_second in 1e3, 1e6, 1e9:  # from 2001 to 2286, these cannot be taken for one another
+                if 1e9 * per_second <= times.min() and times.max() <= 1e10 * per_second:
+                    times = times / per_second
+            self.refuse(name, np.abs(times) > 1e10, "is not in seconds, or not in the unit of the others" + advice)
             for low, high in (30_000, 60_000), (19_700_101, 21_000_101):  # a spreadsheet's day numbers, and 20260331
                 if low <= times.min() and times.max() <= high:
                     self.refuse(name, times >= low, "may be a date written as a number" + advice)

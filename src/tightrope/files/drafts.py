@@ -8,17 +8,20 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from tightrope.bandit.inputs.leaks import leaks
-from tightrope.files.cells import are_codes, are_dates, folded
+from tightrope.bandit.inputs.leaks import leaking
+from tightrope.bandit.log_columns import ACTION_FEATURES, AMONG, RESERVED
+from tightrope.bandit.log_offers import named_in
+from tightrope.files.cells import are_codes, are_records, folded
 from tightrope.files.columns import Table
-from tightrope.files.logs import encoded
+from tightrope.files.dates import are_dates
+from tightrope.files.logs import is_log
 from tightrope.files.tables import open_table
 
 _GAINS = {"reward", "quality", "click", "clicks", "conversion", "revenue", "profit", "correct", "score", "relevance"}
 _COSTS = {"usd", "eur", "gbp", "cost", "spend", "price", "paid", "dollars", "cents"}
 _DELAYS = {"seconds", "latency", "ms", "delay", "loss", "error"}
-_RESERVED = {"round", "id", "time", "is_fallback"}
 _MOST_LABELS = 200
+_MOST_NAMED = 200  # with more actions than this, each is better known by its features
 
 
 def draft_spec(source: Any, *, action: str = "action", probability: str = "probability") -> str:
@@ -34,21 +37,21 @@ def draft_spec(source: Any, *, action: str = "action", probability: str = "proba
     cost = _first(rest, _COSTS) or next(iter(rest), None)
     rounds = table.column("round").n_unique() if table.find("round") else table.frame.height
     left_out = {name: why for name in others if (why := _unfit(table, name))}
-    if table.find(action) and table.find(probability):
-        columns = pl.DataFrame([table.typed(name, strict=False) for name in others if name not in left_out])
-        chances = table.numbers(probability, 1).clip(1e-100)
-        late = leaks(*encoded(columns), table.positions(action, actions), chances)
-        left_out |= dict.fromkeys(map(str, late), "follows the chosen action, so it was measured afterwards")
-    features = [name for name in others if name not in left_out]
-    codes = [name for name in features if are_codes(table.column(name))]
+    if is_log(table, action, probability):
+        columns = {name: table.typed(name, strict=False) for name in others if name not in left_out}
+        late = leaking(columns, table.positions(action, actions), table.numbers(probability, 1).clip(1e-100))
+        left_out |= dict.fromkeys(late, "follows the chosen action, so it was measured afterwards")
+    features = {name: table.column(name) for name in others if name not in left_out}
+    codes = [name for name, column in features.items() if are_codes(column)]
+    unnamed = ACTION_FEATURES in table.frame and (AMONG not in table.frame or len(actions) > _MOST_NAMED)
     lines = [
         f"# A starting spec for {_toml(table.name)}. The objective and the limits are guesses: check them.",
-        f"actions = {_toml(actions)}",
+        'actions = "any"  # each row brings its own, with their features' if unnamed else f"actions = {_toml(actions)}",
         f"{'maximize' if gain else 'minimize'} = {_toml(objective)}  # or {'minimize' if gain else 'maximize'}",
         *([f"track = {_toml(rest)}  # other outcomes, which are added up"] if rest else []),
         "",
         "# What is known before each decision. Remove any column that is not.",
-        f"features = {_toml(features)}",
+        f"features = {_toml(list(features))}",
         *(f"# Left out: {_toml(name)}, which {why}." for name, why in left_out.items()),
         f"{'' if codes else '# '}categorical = {_toml(codes)}  # numbers that are labels, such as postal codes",
         "",
@@ -56,11 +59,10 @@ def draft_spec(source: Any, *, action: str = "action", probability: str = "proba
     ]
     if cost:
         cheapest = actions[int(np.nanargmin(means[cost]))]
-        lines += [
-            f"# fallback = {_toml(cheapest)}  # chosen when nothing is affordable",
-            *_limits(cost, means[cost], rounds),
-        ]
-    lines += ["", "# [[constraints]]", '# kind = "share"', f"# action = {_toml(actions[0])}", "# at_least = 0.1"]
+        lines += [] if unnamed else [f"# fallback = {_toml(cheapest)}  # chosen when nothing is affordable"]
+        lines += _limits(cost, means[cost], rounds)
+    if not unnamed:
+        lines += ["", "# [[constraints]]", '# kind = "share"', f"# action = {_toml(actions[0])}", "# at_least = 0.1"]
     return "\n".join(lines) + "\n"
 
 
@@ -104,13 +106,18 @@ def _from_pairs(table: Table) -> tuple[list[Any], dict[str, list[float]], list[s
 def _from_rows(table: Table, action: str, probability: str) -> tuple[list[Any], dict[str, list[float]], list[str]]:
     """The same for a long table or a log. Only its name tells an outcome from a feature."""
     names = [str(name) for name in table.labels(action).drop_nulls().unique(maintain_order=True).to_list()]
+    if AMONG in table.frame:  # with those that were offered and never taken
+        names = list(dict.fromkeys([*named_in(table.frame[AMONG]), *names]))
     actions = _integers_if_all(names)
     actions = sorted(actions) if actions != names else actions
     positions = table.positions(action, actions)
-    taken = {table.find(action), table.find(probability)}
-    others = [title for title in table.frame.columns if title not in taken and folded(title) not in _RESERVED]
+    taken = {table.find(action), table.find(probability), table.find("round")}
+    others = [
+        title for title in table.frame.columns if title not in taken and folded(title) not in {*RESERVED, "round"}
+    ]
     numeric = [title for title in others if (kind := table.typed(title).dtype).is_numeric() or kind == pl.Boolean]
-    outcomes = [title for title in numeric if _first([title], _GAINS | _COSTS | _DELAYS)] or numeric[-1:]
+    named = [title for title in numeric if _first([title], _GAINS | _COSTS | _DELAYS)]
+    outcomes = list(table.outcomes) or named or numeric[-1:]
     if not outcomes:
         raise ValueError(f"{table.name} has no column of numbers that could be an outcome")
     means = {}
@@ -118,7 +125,8 @@ def _from_rows(table: Table, action: str, probability: str) -> tuple[list[Any], 
         values = table.numbers(outcome, np.nan)
         seen = ~np.isnan(values)
         counts = np.bincount(positions[seen], minlength=len(actions))
-        means[outcome] = list(np.bincount(positions[seen], values[seen], len(actions)) / np.maximum(counts, 1))
+        sums = np.bincount(positions[seen], values[seen], len(actions))
+        means[outcome] = list(np.where(counts, sums / np.maximum(counts, 1), sums.sum() / max(counts.sum(), 1)))
     return actions, means, [title for title in others if title not in outcomes]
 
 
@@ -127,6 +135,8 @@ def _unfit(table: Table, name: str) -> str | None:
     column = table.typed(name, strict=False)
     if are_dates(column):
         return "holds times; --time can read the clock from it"
+    if are_records(column):
+        return "holds lists of other things than numbers"
     if folded(name) in ("id", "round"):
         return "only numbers the rows"
     if column.dtype == pl.String and column.n_unique() > max(_MOST_LABELS, len(column) / 2):
@@ -135,7 +145,7 @@ def _unfit(table: Table, name: str) -> str | None:
 
 
 def _first(names: Sequence[str] | dict[str, Any], words: set[str]) -> str | None:
-    return next((name for name in names if words & set(folded(name).split("_"))), None)
+    return next((name for name in names if words & set(folded(name).rpartition(".")[2].split("_"))), None)
 
 
 def _integers_if_all(names: list[str]) -> list[Any]:

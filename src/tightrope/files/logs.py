@@ -1,31 +1,43 @@
 """A log: a row for each past decision, with the outcomes of the chosen action only."""
 
-from dataclasses import dataclass
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from tightrope.bandit.inputs.columns import encode_many
-from tightrope.bandit.inputs.features import Features
-from tightrope.bandit.inputs.leaks import refuse_leaks
+from tightrope.bandit.inputs.leaks import refuse_leaking
+from tightrope.bandit.log_columns import AMONG, FAILED, OFFER_COLUMNS, PREFIX, RESERVED
+from tightrope.bandit.log_offers import Offers, places_in, read_offers
+from tightrope.files.columns import Table
 from tightrope.files.contexts import BanditLike, groups_of, labels_of, read_contexts, read_times, take, time_order
 from tightrope.files.tables import open_table
 
 
 @dataclass(frozen=True)
 class Log:
-    """The arguments of `Bandit.rehearse`, for T decisions. `len` gives T."""
+    """T decisions, in order of time. `len` gives T. An action is a position among the bandit's, or -1 for another."""
 
     contexts: pl.DataFrame  # with no columns, and so no rows, where there are no features
-    actions: NDArray[np.int64]  # positions among the bandit's actions
+    actions: NDArray[np.int64]
     probabilities: NDArray[np.float64]
     outcomes: dict[str, NDArray[np.float64]]  # NaN where unobserved
+    names: tuple[Any, ...]  # of the actions; numbers where the bandit lists none
     times: NDArray[np.float64] | None = None  # epoch seconds
+    offers: Offers | None = None  # None where every row offers every action and nothing more is said
+    failed: NDArray[np.bool_] | None = None
+    ids: pl.Series | None = None
+    rules: dict[str, NDArray[np.int64]] = field(default_factory=dict)  # the actions that other policies would take
 
     def __len__(self) -> int:
         return len(self.actions)
+
+
+def is_log(table: Table, action: str = "action", probability: str = "probability") -> bool:
+    return bool(table.matches(action) and table.matches(probability))
 
 
 def read_log(
@@ -35,37 +47,62 @@ def read_log(
     *,
     action: str = "action",
     probability: str = "probability",
+    rules: Sequence[str] = (),
 ) -> Log:
     """Read a log whose columns for the time, action and probability have these names. A `Log` is returned as it is."""
     if isinstance(source, Log):
         return source
-    if bandit.actions is None:
-        raise ValueError("a log can be read only for a bandit that lists its actions")
-    table = open_table(source, verbatim=[action, *labels_of(bandit)])
+    table = open_table(source, verbatim=[action, *rules, *labels_of(bandit)])
     for role, name in ("action", action), ("probability", probability):
         if not table.find(name):
             raise table.lacks(name, f". If the {role} is in another column, name it with --{role} ({role}= in Python)")
-    actions = table.positions(action, bandit.actions)
     probabilities = table.numbers(probability)
     table.refuse(probability, (probabilities <= 0) | (probabilities > 1 + 1e-6), "is not above 0 and at most 1")
+    cells = {name: table.frame[name] for name in OFFER_COLUMNS if name in table.frame}
+    offers = read_offers(cells, bandit.actions, bandit.outcomes, lambda row: f"{table.name}: row {table.rows[row]}")
+    names = tuple(range(offers.width) if offers and bandit.actions is None else bandit.actions or ())
+    actions, usable = _actions(table, action, names, offers, named=bandit.actions is not None)
     defaults = bandit.settings.get("defaults") or {}
     outcomes = {name: table.numbers(name, defaults.get(name, np.nan)) for name in bandit.outcomes}
     times = read_times(table, bandit, time)
-    results = {table.find(name) for name in (action, probability, "action", "probability", "is_fallback", *outcomes)}
-    contexts = read_contexts(table, bandit, (results - {None}).__contains__, ["id", "time", time])
+    results = {title for name in (action, probability, *outcomes, *rules) for title in table.matches(name)}
+    results |= {*table.matches("is_fallback"), *RESERVED - {"id", "time"}}
+    contexts = read_contexts(table, bandit, results.__contains__, ["id", "time", time])
     if bandit.settings.get("features") is None:  # nobody has said that these columns were known beforehand
-        refuse_leaks(*encoded(contexts.drop(groups_of(bandit))), actions, probabilities)
+        refuse_leaking(contexts.drop(groups_of(bandit)).to_dict(), actions, probabilities)
     order = time_order(times)
+    order = order if usable.all() else np.arange(len(usable))[order][usable[order]]
+    ids = next((table.frame[name] for name in (PREFIX + "id", "id") if name in table.frame), None)
     return Log(
         take(contexts, order),
         actions[order],
         np.minimum(probabilities[order], 1),
         {name: values[order].copy() for name, values in outcomes.items()},
+        names,
         None if times is None else times[order].copy(),
+        offers and offers.take(np.arange(len(usable))[order]),
+        table.numbers(FAILED, 0)[order] != 0 if FAILED in table.frame else None,
+        None if ids is None else ids[order],
+        {name: table.positions(name, names)[order] for name in rules},
     )
 
 
-def encoded(contexts: pl.DataFrame) -> tuple[Features, NDArray[np.float64]]:
-    """The columns of single numbers and labels, as a bandit would see them."""
-    features = Features(None, (), [])
-    return features, encode_many(features, {c.name: c for c in contexts if not c.dtype.is_nested()})[0]
+def _actions(
+    table: Table, column: str, names: tuple[Any, ...], offers: Offers | None, named: bool
+) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
+    """The logged actions, and which rows offer the bandit any choice."""
+    if offers is None:
+        return table.positions(column, names), np.ones(table.frame.height, bool)
+    available = offers.available()
+    if named or AMONG not in table.frame:
+        # An action that the bandit lacks may have been removed, unless one of its own is never offered: a slip.
+        lacking = np.minimum.reduceat(offers.positions, offers.starts[:-1]) < 0
+        actions = table.positions(column, names, others=bool(lacking.any() and available.any(0).all()))
+    else:
+        lacking, actions = np.zeros(len(available), bool), places_in(table.frame[AMONG], table.labels(column))
+    offered = np.where(actions < 0, lacking, available[np.arange(len(actions)), actions])
+    table.refuse(column, ~offered, "is not among the actions that its row has on offer")
+    if not (usable := np.asarray(available.any(1))).all():
+        message = f"{np.sum(~usable):,} rows offer none of the bandit's actions, and are left out"
+        warnings.warn(f"{table.name}: {message}", stacklevel=2)
+    return actions, usable

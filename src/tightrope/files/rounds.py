@@ -40,7 +40,7 @@ def read_rounds(source: Any, bandit: BanditLike, time: str | None = None) -> Rou
     """Read a table in the wide or the long layout. `Rounds` are returned as they are."""
     if isinstance(source, Rounds):
         return source
-    table = open_table(source, verbatim=["action", *labels_of(bandit)])
+    table = open_table(source, verbatim=["round", "action", *labels_of(bandit)])
     objective = folded(bandit.outcomes[0]) + ":"
     if bandit.actions is not None and any(folded(title).startswith(objective) for title in table.frame.columns):
         return _wide(table, bandit, tuple(bandit.actions), time)
@@ -129,7 +129,9 @@ def _long(table: Table, bandit: BanditLike, time: str | None) -> Rounds:
 
 def _round_of_each_row(table: Table, times: NDArray[np.float64] | None) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
     """Also return each round's first row. Rounds go by time, then by their numbers or else as they first appear."""
-    names = table.typed("round", strict=False)
+    names = table.column("round")
+    exact = names.cast(pl.Int128, strict=False) if names.dtype == pl.String else None  # as floats, long ids would merge
+    names = table.typed("round", strict=False) if exact is None or exact.has_nulls() else exact
     table.refuse("round", names.is_null().to_numpy() | names.dtype.is_nested(), "names no round")
     _, first, rounds = np.unique(names.rank("dense").to_numpy(), return_index=True, return_inverse=True)
     order = np.argsort(first) if names.dtype == pl.String else np.arange(len(first))

@@ -14,8 +14,11 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 import tightrope
 from tightrope._utils.validation import unknown
 from tightrope.files import components
+from tightrope.files.formats.content import MOST_NESTING, as_utf8
 
 _LARGEST_FILE = 1 << 22
+# tomllib's memory grows with the square of a dotted key's length.
+_DEEP_KEY = re.compile(rf"""(\.[ \t]*+([\w-]++|"([^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){{{MOST_NESTING}}}""")
 _SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86_400, "week": 604_800}
 
 
@@ -190,6 +193,8 @@ class Spec(_Section):
     @classmethod
     def from_toml(cls, text: str) -> Self:
         try:
+            if _DEEP_KEY.search(text):
+                raise RecursionError
             given = tomllib.loads(text)
             return cls.model_validate(given)
         except tomllib.TOMLDecodeError as error:
@@ -197,19 +202,17 @@ class Spec(_Section):
             line = ": " + repr(text.split("\n")[int(found[1]) - 1][:100]) if found else ""
             raise ValueError(f"it is not valid TOML: {error}{line}") from None
         except RecursionError:
-            raise ValueError("it is nested too deeply") from None
+            raise ValueError(f"it is nested too deeply: the limit is {MOST_NESTING} levels") from None
         except ValidationError as error:
             raise ValueError(_explain(error, given)) from None
 
 
 def read_spec(path: str | os.PathLike[str]) -> Spec:
-    with Path(path).open(encoding="utf-8-sig") as file:
+    with Path(path).open("rb") as file:
         try:
-            if len(text := file.read(_LARGEST_FILE + 1)) > _LARGEST_FILE:
+            if len(content := file.read(_LARGEST_FILE + 1)) > _LARGEST_FILE:
                 raise ValueError("it is over the limit of 4 MB for a spec")
-            return Spec.from_toml(text)
-        except UnicodeError:
-            raise ValueError(f"{path}: a spec must be TOML, saved as UTF-8") from None
+            return Spec.from_toml("\n".join(line.decode() for line in as_utf8(content).splitlines()))
         except ValueError as error:
             raise ValueError(f"{path}: {error}") from None
 

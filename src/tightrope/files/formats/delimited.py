@@ -3,44 +3,26 @@
 import csv
 import io
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import chain, islice
-from statistics import median_high
-from typing import NamedTuple, TextIO
+from typing import TextIO
 
 import clevercsv
 import polars as pl
 
-from tightrope.files.cells import GROUPED
+from tightrope.files.amounts import Notation, decimal_mark
+from tightrope.files.formats.content import SAMPLE_ROWS, Grid, header_position
 
-SAMPLE_ROWS = 100
 _SAMPLE_CHARACTERS = 1 << 15
-_BLOCK_CHARACTERS = 1 << 23  # the file's text is never all in memory
+_BLOCK_CHARACTERS = 1 << 23  # an irregular row slows only its own block
 _PLAIN_NUMBER = re.compile(r"(-?(0|[1-9]\d{0,14})(\.\d+)?([eE][-+]?\d+)?)?")
 
 
-class Grid(NamedTuple):
-    header: Sequence[str | None]
-    body: pl.DataFrame
-    header_row: int  # as a spreadsheet counts
-    decimal: str | None = "."
-
-
-def header_position(rows: Sequence[Sequence[str | None]]) -> int:
-    """The first row that is about as full as the others. Titles and notes above it have fewer cells."""
-    # The first column is left out of the count, because pandas gives its index no name.
-    filled = [sum(bool(cell and cell.strip()) for cell in row[1:]) for row in rows]
-    usual = median_high([count for count in filled if count] or [0])
-    for position, row in enumerate(rows):
-        if filled[position] >= 0.8 * usual and any(row):
-            return position
-    raise ValueError("it is empty")
-
-
-def read_delimited(text: TextIO, verbatim: Callable[[str], bool]) -> Grid:
+def read_delimited(content: bytes, verbatim: Callable[[str], bool]) -> Grid:
     """Columns of plain numbers are parsed at once, to save memory. The rest, and the `verbatim` ones, stay text."""
     csv.field_size_limit(max(csv.field_size_limit(), 1 << 30))  # a cell may hold a whole prompt
+    text = io.TextIOWrapper(io.BytesIO(content), "utf-8")
     start = text.read(_SAMPLE_CHARACTERS) + text.readline(_SAMPLE_CHARACTERS)
     # Only the separator is in question, so the sniffer is not shown quoted text or other candidates for a quote.
     dialect = clevercsv.Sniffer().sniff(re.sub(r"""("[^"]*")+|['~\\\0]""", "x", start), delimiters=[*",;\t|"])
@@ -53,8 +35,9 @@ def read_delimited(text: TextIO, verbatim: Callable[[str], bool]) -> Grid:
     sample = from_top(SAMPLE_ROWS)
     header_row = header_position(sample) + 1
     header, rows = sample[header_row - 1], sample[header_row:]
-    decimal = _decimal_mark([cell.strip() for cell in chain(*rows)], separator)
-    numeric = [decimal == "." and not verbatim(name) and _all_numbers(rows, at) for at, name in enumerate(header)]
+    # Whoever separates with semicolons may well write a thousand as 1.000.
+    notation = Notation(decimal_mark(pl.Series([*chain(*rows)], dtype=pl.String).str.strip_chars()), separator == ";")
+    numeric = [notation.has_points and not verbatim(name) and _all_numbers(rows, at) for at, name in enumerate(header)]
 
     def body(numeric: list[bool]) -> pl.DataFrame:
         from_top(header_row)
@@ -62,23 +45,14 @@ def read_delimited(text: TextIO, verbatim: Callable[[str], bool]) -> Grid:
         return pl.concat([schema.to_frame(), *_blocks(text, separator, schema, header_row + 1)], rechunk=False)
 
     try:
-        return Grid(header, body(numeric), header_row, decimal)
+        return Grid(header, body(numeric), header_row, notation)
     except pl.exceptions.PolarsError:  # further down, a column holds something other than numbers
-        return Grid(header, body([False] * len(header)), header_row, decimal)
+        return Grid(header, body([False] * len(header)), header_row, notation)
 
 
 def _all_numbers(rows: list[list[str]], column: int) -> bool:
     cells = [row[column] for row in rows if column < len(row)]
     return any(cells) and all(map(_PLAIN_NUMBER.fullmatch, cells))
-
-
-def _decimal_mark(cells: list[str], separator: str) -> str | None:
-    """The commoner mark among the numbers that can be read in only one way, or None if it could be either."""
-    clear = [cell for cell in cells if re.fullmatch(r"[-+]?\d+[.,]\d+([eE].*)?", cell) and not re.match(GROUPED, cell)]
-    commas = sum("," in cell for cell in clear)
-    if not clear and separator == ";":
-        return None
-    return "," if commas > len(clear) / 2 else "."
 
 
 def _blocks(text: TextIO, separator: str, schema: pl.Schema, row: int) -> Iterator[pl.DataFrame]:
