@@ -8,6 +8,7 @@ from .bandit.constraints import Parity as Parity
 from .bandit.constraints import Share as Share
 from .bandit.decisions import Decision as Decision
 from .bandit.decisions import Decisions as Decisions
+from .bandit.inputs.words import redact as redact
 from .bandit.models.base import Model as Model
 from .bandit.models.kernel import Kernel as Kernel
 from .bandit.models.linear import Linear as Linear

@@ -165,6 +165,20 @@ class Each:
 
 
 @dataclass(frozen=True)
+class ByKey:
+    """A mapping with any keys. A size that an item fixes holds for that item alone."""
+
+    item: Entry
+
+    def dump(self, value: dict[Any, Any]) -> Any:
+        return {key: self.item.dump(item) for key, item in value.items()}
+
+    def load(self, saved: Any, current: Any, sizes: Sizes) -> Any:
+        expect(isinstance(saved, dict), f"a mapping, not {brief(saved)}")
+        return {key: self.item.load(item, None, dict(sizes)) for key, item in saved.items()}
+
+
+@dataclass(frozen=True)
 class Plain:
     """Text, a mapping or any other plain value, for which `holds` must be true."""
 

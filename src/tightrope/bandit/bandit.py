@@ -41,7 +41,8 @@ class Bandit(legacy.Saved):
         horizon: The expected number of decisions. A `Budget` that has no clock needs it.
         seed: Makes the choices repeatable.
         features: The keys of the context that the model sees. The default is all but those a `Parity` groups by.
-        categorical: The keys whose numbers are labels.
+        categorical: The keys whose values are labels, though they may be numbers or look like text.
+        text: The keys that hold free text. It is also detected, where values have four words or more and vary.
         model: A model, or a mapping from outcome to model. The default is `Kernel()`.
         policy: The default is `AutoOptimistic3()`.
         fallback: The action to take when nothing is affordable, instead of raising `BudgetExhausted`.
@@ -64,6 +65,7 @@ class Bandit(legacy.Saved):
         seed: int | None = None,
         features: Iterable[Hashable] | None = None,
         categorical: Iterable[Hashable] = (),
+        text: Iterable[Hashable] = (),
         model: Model | Mapping[str, Model] | None = None,
         policy: Policy | None = None,
         fallback: Hashable = None,

@@ -32,7 +32,9 @@ class Parts(Saved):
         self.settings = settings
         self.slots = {action: slot for slot, action in enumerate(settings.actions or ())}  # removed actions too
         self.rows_offered = 1  # the most rows of action features in one request
-        self.features = Features(settings.features, settings.categorical, [p.by for p in settings.all(Parity)])
+        self.features = Features(
+            settings.features, settings.categorical, [p.by for p in settings.all(Parity)], settings.text
+        )
         self.warned = False
         self.version = 0  # counts rearrangements
         self._start(settings.actions is None, None)
@@ -81,6 +83,7 @@ class Parts(Saved):
     def accept(self, shared: bool, rows: int = 1) -> None:
         """Make room for what a request that has passed its checks has brought."""
         round, offered = self.engine.round, self.rows_offered
+        self.features.texts.accept()
         if (
             self.features.size != self.features.accepted
             or shared != round.shared
@@ -92,7 +95,7 @@ class Parts(Saved):
     def arrange(self) -> None:
         engine, features, settings = self.engine, self.features, self.settings
         actions, columns = len(self.slots) or self.rows_offered, features.columns
-        features.accepted = features.size
+        features.accept()
         self.version += 1
         vars(self).pop("names", None)
         active = set(settings.actions or ())

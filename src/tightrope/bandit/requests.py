@@ -32,7 +32,7 @@ def load(parts: Parts, context: Any, keywords: tuple[Any, Any, Any] | None) -> i
     """Put a request in the round. Returns how many actions it offers, or 0 for all."""
     features, round = parts.features, parts.engine.round
     mapping = context if type(context) is dict else features.mapping(context)
-    if features.wanted or features.categorical:
+    if features.wanted or features.categorical or features.declared:
         features.check_spelling(mapping)
     row, groups = features.encode(mapping), features.encode_groups(mapping) if features.by else None
     offer = None if keywords is None else read_offer(parts, *keywords)

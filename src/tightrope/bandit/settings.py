@@ -42,6 +42,7 @@ class Settings(Saved):
     memory: float | None
     explore: float | None
     track: Any
+    text: Any = ()
     removed: InitVar[Iterable[Hashable]] = ()  # former actions, which a Share may still name
 
     def __post_init__(self, removed: Iterable[Hashable]) -> None:
@@ -51,9 +52,12 @@ class Settings(Saved):
             raise ValueError("give maximize or minimize, not both")
         self.features = None if self.features is None else listed("features", self.features)
         self.categorical, self.track = listed("categorical", self.categorical), listed("track", self.track)
-        for key in (*(self.features or ()), *self.categorical):
+        self.text = listed("text", self.text)
+        for key in (*(self.features or ()), *self.categorical, *self.text):
             if not isinstance(key, Hashable):
-                raise TypeError(f"categorical and features must list keys of the context, not {key!r}")
+                raise TypeError(f"text, categorical and features must list keys of the context, not {key!r}")
+            if key in self.text and key in self.categorical:
+                raise ValueError(f"{key!r} is listed in both text and categorical")
         for name in (self.objective, *self.track):
             if not (isinstance(name, str) and name):
                 raise TypeError(f"an outcome's name must be text, not {name!r}")

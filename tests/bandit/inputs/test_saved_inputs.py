@@ -3,10 +3,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from tests.bandit.inputs.prompts import prompts, topics
 from tightrope._persist import archive
 from tightrope._persist.migrations.inputs import inputs_state
 from tightrope._persist.schema import Invalid, dump, restore
-from tightrope.bandit.inputs.features import Features, code
+from tightrope.bandit.inputs.features import Features
+from tightrope.bandit.inputs.words import code
 
 KEPT = sorted(Path(__file__).parents[1].glob("kept/version-[12]/*.tightrope"))
 CONTEXT = {"size": 2.0, "topic": "law", "vector": [1.0, 2.0, 3.0], ("action", "price"): 7}
@@ -69,3 +71,40 @@ def test_the_keys_of_released_files_keep_their_columns(path):
         assert list(features.encode({"z": 4, "y": 3, "x": 2, "w": 1})) == [1, 2, 3, 4]
     else:
         np.testing.assert_array_equal(features.encode({"topic": "a", "size": 3})[:2], [3, code("a")])
+
+
+def with_text():
+    features = Features(None, (), [])
+    for text in prompts(topics(150)):
+        features.encode({"prompt": text})
+    return features
+
+
+def test_text_is_read_alike_after_restoring(tmp_path):
+    archive.write(tmp_path / "saved", dump(features := with_text()))
+    with (tmp_path / "saved").open("rb") as file:
+        twin = restored(archive.read(file)[1])
+    twin.undo()
+    for text in prompts(topics(100), seed=1):
+        assert twin.encode({"prompt": text}) == features.encode({"prompt": text})
+
+
+@pytest.mark.parametrize(
+    ("field", "damage"),
+    [
+        ("count", lambda count: 0.0),
+        ("count", lambda count: 1.0),
+        ("frequency", lambda frequency: frequency[:-1]),
+        ("directions", lambda directions: directions[:, 1:]),
+        ("directions", lambda directions: directions * np.nan),
+        ("mixing", np.float32),
+        ("codes", lambda codes: codes[1:]),
+        ("waiting", lambda waiting: [terms + 9000 for terms in waiting]),
+    ],
+)
+def test_damaged_topics_are_refused(field, damage):
+    saved = dump(with_text())
+    fit = saved["texts"]["topics"]["prompt"]
+    fit[field] = damage(fit[field])
+    with pytest.raises(Invalid):
+        restored(saved)

@@ -7,4 +7,5 @@ from tightrope._persist.archive import Instance
 
 def inputs_state(old: Instance) -> dict[str, Any]:
     """The state of the `Features` in a file of version 1 or 2."""
-    return {name: old.fields[name] for name in ("columns", "numbers", "labels", "arrays")}
+    kept = {name: old.fields[name] for name in ("columns", "numbers", "labels", "arrays")}
+    return kept | {"texts": {"topics": {}, "tallies": {}}}

@@ -1,8 +1,9 @@
 """Many contexts at once: arrays, lists of mappings, mappings of columns and data frames."""
 
 from array import array
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from itertools import chain
+from itertools import chain, filterfalse, islice
 from numbers import Integral
 from reprlib import repr as brief
 from typing import Any
@@ -11,7 +12,10 @@ import numpy as np
 
 from tightrope._utils.arrays import grown
 from tightrope._utils.validation import whole
-from tightrope.bandit.inputs.features import ARRAY, MISSING, Features, code, is_missing, numeric, text
+from tightrope.bandit.inputs.features import ARRAY, MISSING, Features, is_missing, numeric, text
+from tightrope.bandit.inputs.text import MOST_TALLY
+from tightrope.bandit.inputs.topics import WIDTH
+from tightrope.bandit.inputs.words import code
 
 
 def as_columns(table: Any) -> dict[Any, Any] | None:
@@ -52,7 +56,7 @@ def encode_many(features: Features, contexts: Any) -> tuple[np.ndarray, np.ndarr
     if isinstance(contexts, str) or not isinstance(contexts, Sequence | np.ndarray):
         raise TypeError(f"contexts must be an array, a list, a data frame or a count, not {brief(contexts)}")
     mappings = [features.mapping(context) for context in contexts]
-    if features.wanted or features.categorical:
+    if features.wanted or features.categorical or features.declared:
         features.check_spelling(dict.fromkeys(chain.from_iterable(mappings)))
     groups = np.array([features.encode_groups(context) for context in mappings], int)
     rows = stacked([features.encode(context) for context in mappings], features.columns)
@@ -74,6 +78,7 @@ def _encode_columns(features: Features, columns: dict[Any, Any], count: int) -> 
         groups[:, parity] = _each_distinct(columns.get(key, ()), lambda value, p=parity: features.group(p, value))
     features.check_spelling(columns)
     blocks = [_encode_column(features, key, column) for key, column in columns.items() if features.sees(key)]
+    blocks += _encode_texts(features, columns, count).items()
     rows = np.full((count, features.columns), np.nan)
     for first, block in blocks:
         rows[:, first : first + block.shape[1]] = block
@@ -97,12 +102,35 @@ def _encode_column(features: Features, key: Hashable, column: Any) -> tuple[int,
     return first, grown(rows[:, first:], len(rows), length)
 
 
+def _encode_texts(features: Features, columns: dict[Any, Any], count: int) -> dict[int, np.ndarray]:
+    """The words of each key that holds text, by first column. Each text is learned from, so they are read in order."""
+    texts = {}
+    for key, column in columns.items():
+        if key in features.labels and features.sees(key) and features.may_be_text(key):
+            values = _as_list(column)
+            if features.is_declared(key) or features.texts.may_hold(key, values):
+                texts[key] = values
+            else:
+                for value in islice(filterfalse(is_missing, values), 2 * MOST_TALLY):  # more could not lower its tally
+                    features.encode_words(key, text(key, value))
+    blocks: dict[int, np.ndarray] = defaultdict(lambda: np.full((count, WIDTH), np.nan))
+    for row, values in enumerate(zip(*texts.values(), strict=True)):
+        for key, value in zip(texts, values, strict=True):
+            if not is_missing(value) and (found := features.encode_words(key, text(key, value))):
+                blocks[found[0]][row] = found[1]
+    return blocks
+
+
+def _as_list(column: Any) -> Any:
+    return column.to_list() if hasattr(column, "to_list") else list(column)
+
+
 def _each_distinct(column: Any, function: Callable[..., float]) -> np.ndarray:
     """Apply a function once to each distinct value, in the order first seen."""
-    values = column.to_list() if hasattr(column, "to_list") else list(column)
+    values = _as_list(column)
     try:
         distinct = dict.fromkeys(values)
     except TypeError:
-        distinct = values  # type: ignore[assignment]  # the function names the value that is no label
+        distinct = values  # the function names the value that is no label
     results = {value: function(value) for value in distinct}
     return np.fromiter(map(results.__getitem__, values), float, len(values))

@@ -1,37 +1,37 @@
 """Contexts as rows of numbers: a column for each key, in the order first seen.
 
 Numbers stay as given, a label becomes a checksum of its text (so no vocabulary is kept) and NaN marks a missing
-value. Scaling is left to the models.
+value. Scaling is left to the models. A key of free text keeps its label, which serves for the values that repeat, and
+gains an array for its words.
 """
 
+import copy
 import math
-import re
 from array import array
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Hashable, Mapping
 from decimal import Decimal
-from functools import lru_cache
 from numbers import Real
 from reprlib import repr as brief
-from typing import Any, ClassVar, TypeGuard
-from zlib import crc32
+from typing import Any, ClassVar, Self, TypeGuard
 
 import numpy as np
 
 from tightrope._persist.legacy import Saved
-from tightrope._persist.schema import Entry, Plain, Sizes, Stored, expect, wholes
+from tightrope._persist.schema import ByKey, Part, Plain, Sizes, Stored, expect, wholes
 from tightrope._utils.arrays import LARGEST
+from tightrope.bandit.inputs.spelling import is_slip
+from tightrope.bandit.inputs.text import Texts
+from tightrope.bandit.inputs.topics import WIDTH
+from tightrope.bandit.inputs.words import code, looks_like_text
 
 MOST_COLUMNS = 4096
 MOST_GROUPS = 200
 ACTION = "action"  # the key of an action feature is (ACTION, name)
 ARRAY = "context"  # a bare array is the mapping {ARRAY: array}
+_WORDS = "words"  # the key of a text's array is (_WORDS, key), or (ACTION, _WORDS, name)
 MISSING = array("d", [math.nan])
 _FLOATS = frozenset({float, np.float64})
 _NUMBERS = frozenset({float, int, bool, np.float64, np.float32, np.int64, np.int32, np.bool_})
-
-
-def _by_key(what: str, holds: Callable[[Any], object]) -> Entry:
-    return Plain(f"{what} for each key", lambda saved: isinstance(saved, dict) and all(map(holds, saved.values())))
 
 
 def _is_block(saved: Any) -> bool:
@@ -43,14 +43,18 @@ class Features(Saved, Stored):
 
     _schema: ClassVar = {
         "columns": wholes(below=MOST_COLUMNS + 1),
-        "numbers": _by_key("a column", lambda saved: type(saved) is int),
-        "labels": _by_key("a column", lambda saved: type(saved) is int),
-        "arrays": _by_key("a first column and a length", _is_block),
+        "numbers": ByKey(wholes()),
+        "labels": ByKey(wholes()),
+        "arrays": ByKey(Plain("a first column and a length", _is_block)),
+        "texts": Part(),
     }
 
-    def __init__(self, features: tuple[Any, ...] | None, categorical: tuple[Any, ...], by: list[str]) -> None:
+    def __init__(
+        self, features: tuple[Any, ...] | None, categorical: tuple[Any, ...], by: list[str], text: tuple[Any, ...] = ()
+    ) -> None:
         self.wanted = None if features is None else dict.fromkeys(features)
         self.categorical = dict.fromkeys(categorical)
+        self.declared, self.texts = dict.fromkeys(text), Texts()
         self.by = by
         self.groups: list[dict[str, int]] = [{} for _ in by]  # numbered across all the Parity constraints
         self.numbers: dict[Hashable, int] = {}
@@ -59,13 +63,16 @@ class Features(Saved, Stored):
         self.columns = 0
         self.accepted = (0, 0)  # columns and groups that the other parts have made room for
 
+    def __setstate__(self, state: dict[str, Any]) -> None:  # for legacy.py
+        vars(self).update({"declared": {}, "texts": Texts()} | state)
+
     def _restored(self, sizes: Sizes) -> None:
         taken = [*self.numbers.values(), *self.labels.values()]
         taken += [column for first, length in self.arrays.values() for column in range(first, first + length)]
         expect(sorted(taken) == list(range(self.columns)), "each column to belong to one key")
         expect(len(set(self.seen())) == len(self.seen()), "each key to be of one kind")
         expect(sizes.setdefault("columns", self.columns) == self.columns, f"{sizes['columns']} columns")
-        self.accepted = self.size
+        self.accept()
 
     @property
     def size(self) -> tuple[int, int]:
@@ -86,8 +93,23 @@ class Features(Saved, Stored):
             of_action[first : first + length] = _of_action(key)
         return labels, of_action
 
+    def accept(self) -> None:
+        """Keep what has been encoded so far."""
+        self.accepted = self.size
+        self.texts.accept()
+
+    def frozen(self) -> Self:
+        """A copy that learns nothing from texts. New keys go in its own columns, beyond those of the original."""
+        twin = copy.copy(self)
+        twin.numbers, twin.labels, twin.arrays = dict(self.numbers), dict(self.labels), dict(self.arrays)
+        twin.groups = copy.deepcopy(self.groups)
+        twin.texts = copy.copy(self.texts)
+        twin.texts.learns = False
+        return twin
+
     def undo(self) -> None:
-        """Forget the keys and groups that a refused request brought."""
+        """Forget all that a refused request brought: whatever was encoded since the last `accept`."""
+        self.texts.undo()
         self.columns, groups = self.accepted
         self.numbers = {key: column for key, column in self.numbers.items() if column < self.columns}
         self.labels = {key: column for key, column in self.labels.items() if column < self.columns}
@@ -114,8 +136,8 @@ class Features(Saved, Stored):
 
     @property
     def by_position(self) -> bool:
-        """Whether `features` or `categorical` picks out entries of an array."""
-        return any(isinstance(key, int) for key in (*self.categorical, *(self.wanted or ())))
+        """Whether `features`, `categorical` or `text` picks out entries of an array."""
+        return any(isinstance(key, int) for key in (*self.categorical, *self.declared, *(self.wanted or ())))
 
     def encode(self, context: Mapping[Any, Any]) -> "array[float]":
         numbers, labels = self.numbers, self.labels
@@ -123,18 +145,36 @@ class Features(Saved, Stored):
             given = list(context.values())
             if _FLOATS.issuperset(map(type, given)) and math.hypot(*given) <= LARGEST:
                 return array("d", given)
-        row = MISSING * self.columns
+        row, strings = MISSING * self.columns, []
         for key, value in context.items():
             kind = type(value)
             if kind in _NUMBERS and -LARGEST <= value <= LARGEST and key in numbers:
                 row[numbers[key]] = value
             elif kind is str and key in labels:
                 row[labels[key]] = code(value)
+                if key in self.texts.topics or key in self.texts.tallies or looks_like_text(value):
+                    strings.append((key, value))
             elif value is not None and self.sees(key) and not is_missing(value):
                 first, values = self._encode_any(key, value)
                 row += MISSING * (self.columns - len(row))
                 row[first : first + len(values)] = values
+                if key in labels:
+                    strings.append((key, text(key, value)))
+        for key, value in strings:  # last, as in a table, so that both give the same columns
+            if self.may_be_text(key) and (found := self.encode_words(key, value)):
+                row += MISSING * (self.columns - len(row))
+                row[found[0] : found[0] + WIDTH] = found[1]
         return row
+
+    def may_be_text(self, key: Hashable) -> bool:
+        """A request may have thousands of action features, so they are read as text only if that is asked for."""
+        return self.is_declared(key) or not (_of_action(key) or key in self.categorical)
+
+    def encode_words(self, key: Hashable, value: str) -> "tuple[int, array[float]] | None":
+        """The first column and the numbers for a label's words, if its key holds text."""
+        if (words := self.texts.read(key, value, self.is_declared(key))) is None:
+            return None
+        return self.column((ACTION, _WORDS, key[1]) if _of_action(key) else (_WORDS, key), self.arrays, WIDTH), words
 
     def encode_groups(self, context: Mapping[Any, Any]) -> list[int]:
         for key in self.by:
@@ -160,21 +200,24 @@ class Features(Saved, Stored):
 
     def check_spelling(self, keys: Mapping[Any, Any]) -> None:
         """A listed key may be absent, so a slip shows only as a near spelling of one that has never come."""
-        for setting, names in ("features", self.wanted), ("categorical", self.categorical):
+        for setting, names in ("features", self.wanted), ("categorical", self.categorical), ("text", self.declared):
             if not names or names.keys() <= keys.keys():
                 continue
             for name in names:
                 if name in keys or name in self.numbers or name in self.labels or name in self.arrays:
                     continue
                 for key in keys:
-                    if key not in names and _is_slip(name, key) and (ACTION, name) not in self.labels:
+                    if key not in names and is_slip(name, key) and (ACTION, name) not in self.labels:
                         raise ValueError(
                             f"{setting} lists {name!r}, but the context has {key!r}: "
                             f"correct one or, if they are two keys, give {name!r} as None"
                         )
 
     def is_label(self, key: Hashable) -> bool:
-        return key in self.labels or (key[-1] if isinstance(key, tuple) else key) in self.categorical
+        return key in self.labels or _as_listed(key) in self.categorical or self.is_declared(key)
+
+    def is_declared(self, key: Hashable) -> bool:
+        return _as_listed(key) in self.declared
 
     def column(self, key: Hashable, kind: dict[Hashable, Any], length: int = 1) -> int:
         """The first column of a key in `numbers`, `labels` or `arrays`, which is added if it is new."""
@@ -190,6 +233,8 @@ class Features(Saved, Stored):
                 raise ValueError(f"{_name(key)} brings the features above the limit of {MOST_COLUMNS:,} numbers")
             kind[key] = (self.columns, length) if kind is self.arrays else self.columns
             self.columns += length
+            if kind is self.labels and self.may_be_text(key):
+                self.texts.watch(key)
         if kind is not self.arrays:
             return int(kind[key])
         first, expected = self.arrays[key]
@@ -201,6 +246,8 @@ class Features(Saved, Stored):
         return [*self.numbers, *self.labels, *self.arrays]
 
     def _encode_any(self, key: Hashable, value: Any) -> tuple[int, "array[float]"]:
+        if self.is_declared(key) and not np.isscalar(value):
+            raise TypeError(f"{_name(key)} is listed in `text`, so it must be one string, not {brief(value)}")
         if _is_array(value):
             if not len(value) and key not in self.arrays:
                 return 0, array("d")
@@ -261,25 +308,6 @@ def text(key: Hashable, value: object) -> str:
     return str(value)
 
 
-def code(label: str) -> float:
-    return crc32(label.encode("utf-8", "surrogatepass"))
-
-
-@lru_cache(maxsize=MOST_COLUMNS)
-def _is_slip(name: Hashable, key: Hashable) -> bool:
-    """Whether they differ only in case, punctuation, one letter of a long word, or two letters swapped."""
-    first, second = (re.findall(r"[^\W\d_]+|\d+", str(each).casefold()) for each in (name, key))
-    if "".join(first) == "".join(second):
-        return True
-    words = [(a, b) for a, b in zip(first, second, strict=False) if a != b]
-    if len(first) != len(second) or len(words) != 1 or max(map(len, words[0])) < 5 or words[0][0].isdigit():
-        return False
-    a, b = words[0]
-    while a[:1] == b[:1]:
-        a, b = a[1:], b[1:]
-    return a[1:] in (b, b[1:]) or a == b[1:] or a[1::-1] + a[2:] == b
-
-
 def _is_array(value: object) -> bool:
     if hasattr(value, "ndim"):
         return bool(value.ndim)
@@ -288,6 +316,10 @@ def _is_array(value: object) -> bool:
 
 def _of_action(key: Hashable) -> TypeGuard[tuple[Any, ...]]:
     return isinstance(key, tuple) and key[:1] == (ACTION,)
+
+
+def _as_listed(key: Hashable) -> Hashable:
+    return key[-1] if isinstance(key, tuple) else key
 
 
 def _name(key: Hashable) -> str:

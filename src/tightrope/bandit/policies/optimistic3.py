@@ -73,6 +73,7 @@ class Optimistic3(Priced):
         if not self.exact:
             self.kept = Contexts(estimates, np.ones(self.window))
             return
+        features.texts.learns = False  # a context is known by its row, which must not change
         x, groups = encode_many(features, self.contexts)
         if not len(x):
             raise ValueError("contexts is empty; for a bandit that has no contexts, give [None]")
