@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 import tightrope as tr
-from tightrope.evaluation.framing import seeds
+from tightrope.evaluation.comparison import seeds
 from tightrope.evaluation.report.page import Report, Table
 
 LIFT = np.array([[0.5, 1.0, 2.0], [1.5, 1.0, 0.7]])  # of the click rate, by segment and action

@@ -162,7 +162,7 @@ def test_spending_is_drawn_against_its_pace_in_a_few_periods_and_by_period_in_ma
 def test_a_long_table_is_taken_in_parts_with_the_same_result(result, monkeypatch):
     log = logged(TABLE)
     whole = tr.evaluate(router(), log)
-    monkeypatch.setattr("tightrope.evaluation.backtest.replay._PART_ROWS", 77)
+    monkeypatch.setattr("tightrope.evaluation.comparison._PART_ROWS", 77)
     assert tr.backtest(router(), TABLE, trials=3).to_dict() == result.to_dict()
     assert tr.evaluate(router(), log).to_dict() == whole.to_dict()
 

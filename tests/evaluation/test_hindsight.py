@@ -4,7 +4,10 @@ from scipy.optimize import linprog
 
 from tightrope.evaluation.backtest.hindsight import best_mix, optimum
 from tightrope.evaluation.backtest.problem import Problem
-from tightrope.evaluation.limits import DECIDED, BudgetLimit, Limit, ParityLimit
+from tightrope.evaluation.limits.base import Limit
+from tightrope.evaluation.limits.budget import BudgetLimit
+from tightrope.evaluation.limits.parity import ParityLimit
+from tightrope.evaluation.limits.quantities import DECIDED, Beyond, ByAction
 
 T, K = 150, 3
 
@@ -17,6 +20,7 @@ def random_problem(seed, unit=1.0):
     click = 1.0 * (rng.random((T, K)) < 0.4)
     one, day, sex = np.zeros(T, int), np.arange(T) * 3 // T, rng.integers(2, size=T)
     daily, cheap = rng.uniform(20, 150) * unit, rng.uniform(2, 6) * unit
+    caps = np.tile([40.0, 30, 20], 3) * unit
     menu = [
         (BudgetLimit("a", "budget", "usd", None, one, high=2 * daily), [(usd, 2 * daily)]),
         (
@@ -27,15 +31,34 @@ def random_problem(seed, unit=1.0):
         (Limit("d", "average", "usd", "click", one, high=cheap), [(usd - cheap * click, 0)]),
         (Limit("e", "share", 0, DECIDED, one, low=0.4), [(np.tile([-0.6, 0.4, 0.4], (T, 1)), 0)]),
         (
-            ParityLimit("f", "parity", "usd", "usd", sex, 0.98, 1.02, 0.02),
+            ParityLimit("f", "parity", "usd", "usd", sex, high=0.02),
             [
                 (side * usd * ((sex == g)[:, None] / (sex == g).mean() - 1 - side * 0.02), 0)
                 for g in range(2)
                 for side in (1, -1)
             ],
         ),
+        (
+            BudgetLimit("g", "budget", ByAction("usd"), None, day, high=1, width=K, totals=caps),
+            [(usd * (day == d)[:, None] * np.eye(K)[k], caps[d * K + k]) for d in range(3) for k in range(K)],
+        ),
+        (
+            BudgetLimit(
+                "h", "budget", "usd", None, day, high=daily, owners=one[:3], periods=np.arange(3), rollover=True
+            ),
+            [(usd * (day <= d)[:, None], (d + 1) * daily) for d in range(3)],
+        ),
+        (
+            Limit("i", "average", "click", DECIDED, sex, low=0.5),
+            [((0.5 - click) * (sex == g)[:, None], 0) for g in range(2)],
+        ),
+        (
+            Limit("j", "average", ByAction("click"), ByAction(DECIDED), one, low=0.45, width=K),
+            [((0.45 - click) * np.eye(K)[k], 0) for k in range(K)],
+        ),
+        (Limit("k", "quantile", Beyond("usd", 3 * unit, 1), DECIDED, one, high=0.1), [((usd > 3 * unit) - 0.1, 0)]),
     ]
-    picked = [entry for entry in menu if rng.random() < 0.5]
+    picked = [entry for entry in menu if rng.random() < 0.35]
     available = (rng.random((T, K)) < 0.8) | (np.arange(K) == 1) if seed % 2 else None
     outcomes = {"gain": gain, "usd": usd, "click": click}
     problem = Problem(outcomes, "gain", seed % 5 > 0, [limit for limit, _ in picked], available, seed % 3 == 0)

@@ -6,8 +6,9 @@ import polars as pl
 import pytest
 
 import tightrope as tr
-from tightrope.evaluation.framing import limits_of
-from tightrope.evaluation.limits import DECIDED
+from tightrope.evaluation.limits import limits_of
+from tightrope.evaluation.limits.base import Rows
+from tightrope.evaluation.limits.quantities import DECIDED
 from tightrope.evaluation.scores import Tally, score
 
 SERIES = {
@@ -23,7 +24,8 @@ SERIES = {
 def limit_of(constraint, times=None, horizon=4):
     bandit = tr.Bandit(["a", "b"], constraints=[constraint], horizon=horizon)
     outcomes = SERIES if times is None else {"reward": times}
-    return limits_of(bandit, bandit.actions, pl.DataFrame({"sex": ["f", "m", "m", "f"]}), outcomes, times)[0]
+    contexts = pl.DataFrame({"sex": ["f", "m", "m", "f"]})
+    return limits_of(bandit.constraints, Rows(bandit.actions, contexts, outcomes, times, horizon))[0]
 
 
 @pytest.mark.parametrize(

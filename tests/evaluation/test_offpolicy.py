@@ -74,3 +74,32 @@ def test_outcomes_missing_for_one_action_more_than_another_bias_nothing():
     total = result.logged.totals["quality"]
     assert total.low < LOG["quality"].sum() < total.high
     assert "is missing in" in repr(result)
+
+
+def test_single_actions_and_lifts_are_those_of_an_ab_test():
+    result = tr.evaluate(router(rounds=2000), LOG, baseline="small")
+    small, large = (LOG.filter(action=name)["quality"] for name in ACTIONS)
+    assert result.always["large"].totals["quality"].mean == pytest.approx(2000 * large.mean())
+    mean, low, high = result.always["large"].lift["quality"]
+    assert mean == pytest.approx(2000 * (large.mean() - small.mean()))
+    welch = 1.96 * 2000 * np.sqrt(small.var() / len(small) + large.var() / len(large))
+    assert (high - low) / 2 == pytest.approx(welch, rel=0.1)
+    assert result.lift["quality"].mean == pytest.approx(result.totals["quality"] - 2000 * small.mean())
+    assert result.always["small"].lift["quality"] == (0, 0, 0)
+    with pytest.raises(ValueError, match="did you mean 'small'"):
+        tr.evaluate(router(), LOG, baseline="smal")
+
+
+def test_a_rule_in_a_column_is_judged_and_is_no_feature():
+    log = LOG.with_columns(by_topic=pl.col("topic").replace({"hard": "large", "easy": "small"}))
+    result = tr.evaluate(router(rounds=2000), log, rules="by_topic", baseline="by_topic")
+    assert result.totals == tr.evaluate(router(rounds=2000), LOG).totals
+    _, low, high = result.rules["by_topic"].totals["quality"]
+    assert low < 0.8 * 2000 < high
+    assert result.lift["quality"].high < 0 and result.lift["usd"].high < 0  # it has a budget to keep
+
+
+def test_an_action_that_the_log_seldom_took_gets_no_estimate():
+    result = tr.evaluate(router(tr.Share("large", at_most=0.001), features=["topic"]), logged(TABLE, small=0.99))
+    assert list(result.always) == ["small"]
+    assert "too little about always choosing 'large'" in repr(result)

@@ -71,3 +71,17 @@ def test_plain_data_is_strict_json():
     table = Table("t", ["a", "b"], [[np.float32(0.5), Estimate(np.float64(1), 0, np.inf)]])
     data = json.loads(json.dumps(Report("r", [table]).to_dict(), allow_nan=False))
     assert data["tables"][0]["rows"] == [[0.5, {"mean": 1, "low": 0, "high": None}]]
+
+
+@pytest.mark.filterwarnings("ignore:Glyph")
+@pytest.mark.parametrize("start", ["meta-llama/Llama-3.3-70B-Instruct-Turbo-0", "週末限定クーポン" * 3, "x" * 200])
+def test_long_names_stay_apart_and_leave_room_for_the_chart(start):
+    lines = [Line(f"{start}{k}", [0, 1], [0, k]) for k in range(9)]
+    figure = Report("", charts=[Chart(start, "Round", start, lines)]).figure()
+    figure.draw_without_rendering()
+    axes, legend = figure.axes[0], figure.subfigs[0].legends[0]
+    assert len({text.get_text() for text in legend.texts}) == 9
+    assert axes.bbox.width > 4 * figure.dpi
+    assert axes.bbox.height > 2 * figure.dpi
+    assert not legend.get_window_extent().overlaps(axes.get_tightbbox())
+    assert legend.get_window_extent().x1 < figure.bbox.x1

@@ -4,10 +4,11 @@ import sys
 
 import psutil
 import pytest
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, get_worker
 
 import tightrope as tr
 from tests.evaluation.tables import router, routing
+from tightrope.evaluation import trials
 
 # A file of its own, so that its classes are in __main__, as a notebook's are.
 SCRIPT = """
@@ -54,6 +55,16 @@ def test_threads_and_a_cluster_of_processes_give_what_one_core_does():
         sockets = [each for pid in pids for each in psutil.Process(pid).net_connections() if each.status == "LISTEN"]
         assert {each.laddr.ip for each in sockets} == {"127.0.0.1"}
         assert any(client.run(lambda: "tightrope.bandit.replays" in __import__("sys").modules).values())
+
+
+def test_a_cluster_of_one_thread_that_has_yet_to_start_does_the_work():
+    options = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
+    with (
+        LocalCluster(n_workers=0, threads_per_worker=1, processes=True, **options) as cluster,
+        Client(cluster) as client,
+    ):
+        cluster.adapt(minimum=0, maximum=1, interval="50ms")
+        assert len(set(trials.run(lambda _: get_worker().address, [(1,), (2,)], cluster=client))) == 1
 
 
 def test_a_missing_extra_says_how_to_install_it(monkeypatch):

@@ -3,7 +3,7 @@ import json
 import pytest
 
 import tightrope as tr
-from tests.evaluation.tables import router, routing
+from tests.evaluation.tables import logged, router, routing
 
 TABLE = routing()
 
@@ -53,3 +53,26 @@ def test_bad_arguments_are_named(arguments, words):
 def test_two_bounds_need_a_choice():
     with pytest.raises(ValueError, match="two bounds"):
         tr.sweep(router(tr.Average("usd", at_least=2, at_most=3)), TABLE)
+
+
+def test_with_a_longer_horizon_the_figures_are_those_that_go_in_the_spec():
+    result = tr.sweep(router(rounds=12_000), TABLE, values=[18_000, 30_000], trials=1)
+    report = result.report()
+    buys, used = (chart.lines[0] for chart in report.charts)
+    assert buys.x == pytest.approx([20 * each.totals["usd"] for each in result.backtests.values()])
+    assert (used.x, [*used.y]) == ([18_000, 30_000], buys.x)
+    assert [row[2].mean for row in report.tables[0].rows] == buys.x
+
+
+def test_a_log_sizes_a_budget_about_as_the_whole_table_does():
+    table, bandit = routing(3000), router(rounds=3000, fallback="small")
+    estimates = tr.sweep(bandit, logged(table), values=[4000, 8000], baseline="small")
+    truths = tr.sweep(bandit, table, values=[4000, 8000], trials=1)
+    for value, each in estimates.evaluations.items():
+        assert each.totals == pytest.approx(truths.backtests[value].totals, rel=0.04)
+    assert "Lift" in estimates.report().html()
+    assert (min(default := tr.sweep(bandit, logged(table)).results), max(default)) == pytest.approx(
+        (3750, 15_000), 0.02
+    )
+    with pytest.raises(TypeError, match="option for a log 'trials'"):
+        tr.sweep(bandit, logged(table), trials=3)

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, BadParameter, Option
+from typer import BadParameter, Option
 
 
 def _check_page(path: Path | None) -> Path | None:
@@ -15,7 +15,6 @@ def _check_page(path: Path | None) -> Path | None:
     return path
 
 
-SpecPath = Annotated[Path, Argument(metavar="SPEC", help="The TOML file that describes the bandit.")]
 Seed = Annotated[int | None, Option(min=0, metavar="N", help="Seed of the random choices.")]
 Trials = Annotated[int | None, Option(min=1, metavar="N", help="Independent runs to average.")]
 Jobs = Annotated[int | None, Option(min=1, metavar="N", help="Trials to run at once. Default: one for each core.")]

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from tightrope.evaluation.backtest.problem import Problem
-from tightrope.evaluation.limits import DECIDED, Limit, Series
+from tightrope.evaluation.limits.base import Limit
+from tightrope.evaluation.limits.quantities import DECIDED, Series
 from tightrope.evaluation.report.page import Estimate, Table, plain
 from tightrope.evaluation.trials import Floats, interval
 
@@ -43,9 +43,10 @@ class Score:
     refused: Estimate
     kept: bool | None
     verdict: str
+    lift: dict[str, Estimate] | None = None  # each total less the baseline's, where there is one
 
     def to_dict(self) -> dict[str, Any]:
-        return dict(plain(vars(self)))
+        return dict(plain({name: value for name, value in vars(self).items() if name != "lift" or value}))
 
 
 def score(policy: str, tallies: Sequence[Tally], limits: Sequence[Limit], rounding: float = 1e-9) -> Score:
@@ -68,11 +69,6 @@ def score(policy: str, tallies: Sequence[Tally], limits: Sequence[Limit], roundi
     return Score(policy, totals, levels, spread([tally.refused for tally in tallies]), not breaches, verdict)
 
 
-def fixed(policy: str, series: Series, problem: Problem, solved: bool = False) -> Score:
-    """The score of a policy that does not learn. A `solved` one sits on its limits, to the solver's precision."""
-    return score(policy, [Tally.of(series, problem.limits)], problem.limits, 1e-6 if solved else 1e-9)
-
-
 def spread(values: Sequence[float] | Floats) -> Estimate:
     with np.errstate(invalid="ignore"):  # a ratio over a sum of zero is infinite, and has no interval
         return Estimate(*map(float, interval(values)))
@@ -82,14 +78,17 @@ def listed(phrases: Sequence[str]) -> str:
     return ", ".join(phrases[:2]) + (f" and {len(phrases) - 2} more" if len(phrases) > 2 else "")
 
 
-def comparison(title: str, scores: Sequence[Score], objective: str, limits: Sequence[Limit]) -> list[Table]:
+def side_by_side(title: str, scores: Sequence[Score], objective: str, limits: Sequence[Limit]) -> list[Table]:
     """The policies side by side, then whatever did not fit of the first one's figures."""
     shown = limits if len(limits) <= _LEVELS_SHOWN else ()
     refusals = any(each.refused.mean for each in scores)
-    columns = ["Policy", f"Total {objective}", *(f"{limit.label} ({limit.describe()})" for limit in shown)]
+    columns = ["Policy", f"Total {objective}", *(f"{limit} ({limit.describe()})" for limit in shown)]
     rows: list[list[Any]] = [
         [each.policy, each.totals[objective], *(each.levels[limit.name] for limit in shown)] for each in scores
     ]
+    if scores[0].lift:
+        columns.insert(2, "Lift")
+        rows = [[*row[:2], (each.lift or {})[objective], *row[2:]] for row, each in zip(rows, scores, strict=True)]
     if refusals:
         columns.append("Refused")
         rows = [[*row, round(each.refused.mean)] for row, each in zip(rows, scores, strict=True)]
@@ -98,9 +97,10 @@ def comparison(title: str, scores: Sequence[Score], objective: str, limits: Sequ
         rows = [[*row, each.verdict] for row, each in zip(rows, scores, strict=True)]
     tables, first = [Table(title, columns, rows)], scores[0]
     if limits and not shown:
-        levels = [[limit.name, limit.kind, limit.describe(), first.levels[limit.name]] for limit in limits]
+        levels = [[str(limit), limit.kind, limit.describe(), first.levels[limit.name]] for limit in limits]
         tables.append(Table(f"{first.policy}: constraints", ["Constraint", "Kind", "Limit", "Level"], levels))
     if others := [name for name in first.totals if name not in (objective, *(limit.of for limit in limits))]:
-        totals = [[name, first.totals[name]] for name in others]
-        tables.append(Table(f"{first.policy}: other outcomes", ["Outcome", "Total"], totals))
+        figures = {"Total": first.totals} | ({"Lift": first.lift} if first.lift else {})
+        totals = [[name, *(each[name] for each in figures.values())] for name in others]
+        tables.append(Table(f"{first.policy}: other outcomes", ["Outcome", *figures], totals))
     return tables

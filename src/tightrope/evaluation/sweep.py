@@ -1,7 +1,8 @@
-"""What a limit buys: backtests over a range of its values."""
+"""What a limit buys: backtests, or estimates from a log, over a range of its values."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -10,68 +11,97 @@ from tightrope._utils.validation import number, unknown
 from tightrope.bandit.bandit import Bandit
 from tightrope.bandit.changes import bounds_of
 from tightrope.evaluation.backtest.bandit import Backtest, backtest_bandits, problem_of
-from tightrope.evaluation.backtest.problem import Problem
-from tightrope.evaluation.limits import BudgetLimit
+from tightrope.evaluation.backtest.replay import is_compiled
+from tightrope.evaluation.comparison import Comparison
+from tightrope.evaluation.limits.base import Limit
+from tightrope.evaluation.limits.quantities import Beyond
+from tightrope.evaluation.offpolicy.evaluate import Evaluation, evaluate, single_actions
 from tightrope.evaluation.report.charts import Chart, Line
-from tightrope.evaluation.report.page import Report, Result, Table
+from tightrope.evaluation.report.page import Estimate, Report, Result, Table
 from tightrope.evaluation.scores import Score
-from tightrope.files.rounds import read_rounds
+from tightrope.evaluation.trials import run
+from tightrope.files.logs import Log, read_recorded
+from tightrope.files.rounds import Rounds
 
 _VALUES = 8
 _WIDE = 20  # a range whose ends differ by this factor is stepped and drawn on a logarithmic scale
+_ACTIONS_DRAWN = 6
 
 
 @dataclass(frozen=True, repr=False)
 class Sweep(Result):
-    """A backtest for each value of one bound of one constraint, in increasing order."""
+    """A result for each value of one bound of one constraint, in increasing order."""
 
     limit: str
     bound: str
-    backtests: dict[float, Backtest]
-    _kind: str
+    results: dict[float, Any]
+
+    @property
+    def backtests(self) -> dict[float, Backtest]:
+        """The results, from a table."""
+        return {value: each for value, each in self.results.items() if isinstance(each, Backtest)}
+
+    @property
+    def evaluations(self) -> dict[float, Evaluation]:
+        """The results, from a log."""
+        return {value: each for value, each in self.results.items() if isinstance(each, Evaluation)}
 
     def to_dict(self) -> dict[str, Any]:
-        backtests = [{"value": value} | each.to_dict() for value, each in self.backtests.items()]
-        return {"limit": self.limit, "bound": self.bound, "backtests": backtests}
+        results = [{"value": value} | each.to_dict() for value, each in self.results.items()]
+        return {"limit": self.limit, "bound": self.bound, "backtests" if self.backtests else "evaluations": results}
 
     def report(self) -> Report:
-        results = list(self.backtests.values())
-        first, level = results[0], f"Level of {self.limit}"
-        objective = f"Total {first.objective}"
+        results: list[Comparison] = list(self.results.values())
+        first, limit = results[0], self._limit
+        objective, level = f"Total {first.objective}", self._level_label
 
         def total(score: Score | None) -> Any:
             return score and score.totals[first.objective]
 
-        columns = ["Limit", objective, level, "Refused", "Limits kept", "Best fixed mix", "Hindsight (a bound)"]
-        rows: list[list[Any]] = []
-        for value, each in self.backtests.items():
-            ours = each.bandit
-            figures = [total(ours), ours.levels[self.limit], round(ours.refused.mean), ours.verdict]
-            rows.append([f"{value:,.9g}", *figures, total(each.best_mix), total(each.hindsight)])
-        if not any(row[3] for row in rows):
-            columns, *rows = ([*row[:3], *row[4:]] for row in [list(columns), *rows])
+        columns: dict[str, list[Any]] = {
+            "Limit": [f"{value:,.9g}" for value in self.results],
+            objective: [total(each.bandit) for each in results],
+            "Lift": [each.bandit.lift and each.bandit.lift[first.objective] for each in results],
+            level: [self._level(each.bandit) for each in results],
+            "Refused": [round(each.bandit.refused.mean) for each in results],
+            "Limits kept": [each.bandit.verdict for each in results],
+        }
+        columns = {name: cells for name, cells in columns.items() if name not in ("Lift", "Refused") or any(cells)}
+        columns |= {name: [total(each.bounds()[name]) for each in results] for name in first.bounds()}
         singles = [
-            [score.policy, total(score), score.levels[self.limit], self._kept_at(score.policy)]
+            [score.policy, total(score), self._level(score), self._kept_at(score.policy)]
             for score in results[-1].best_actions()
         ]
-        tables = [
-            Table(f"The bandit at each limit, beside two rivals' {first.objective} within it", columns, rows),
-            Table("Single actions", ["Policy", objective, level, "Limits kept"], singles),
-        ]
-        notes = list(
-            dict.fromkeys(note for each in results for note in each.notes() if "all of the limits" not in note)
-        )
-        if any(each.best_mix is None for each in results):
+        tables = [Table("The bandit at each limit", list(columns), list(zip(*columns.values(), strict=True)))]
+        tables += [Table("Single actions", ["Policy", objective, level, "Limits kept"], singles)] * bool(singles)
+        notes = list(dict.fromkeys(note for each in results for note in each.notes()))
+        if limit.share < 1:
+            notes.append(f"Limits and levels are for its whole life, as in a spec. {objective} is for these rows.")
+        if any(None in each.bounds().values() for each in results):
             notes.append("A dash means that no such policy keeps all of the limits.")
         return Report(f"Sweep of {self.limit}: {first.scope()} at each value", tables, self._charts(), notes)
+
+    @property
+    def _limit(self) -> Limit:
+        return _swept(list(self.results.values())[-1].limits, self.limit, self.bound)
+
+    @property
+    def _level_label(self) -> str:
+        if isinstance(self._limit.of, Beyond):
+            return "Share beyond the limit"
+        return f"Level of {self.limit}" + ", over its whole life" * (self._limit.share < 1)
+
+    def _level(self, score: Score) -> Estimate:
+        """In the units of the values that were tried."""
+        return Estimate(*(end / self._limit.share for end in score.levels[self._limit.name]))
 
     def _kept_at(self, policy: str) -> str:
         kept = [
             value
-            for value, each in self.backtests.items()
+            for value, each in self.results.items()
             if any(score.kept for score in each.always.values() if score.policy == policy)
         ]
-        if len(kept) in (0, len(self.backtests)):
+        if len(kept) in (0, len(self.results)):
             return "at every value" if kept else "at no value"
         return f"up to {kept[-1]:,.9g}" if self.bound == "at_least" else f"from {kept[0]:,.9g}"
 
@@ -80,33 +110,35 @@ class Sweep(Result):
         results = self.backtests.values()
         mixes = [each.best_mix for each in results if each.best_mix]
         mixed = dict.fromkeys(action for each in results for action, weight in (each.mix or {}).items() if weight > 0)
-        if self._kind != "parity":  # whose level is far from linear in the mix
+        if self._limit.is_linear:
             mixes += [each.always[action] for each in results for action in mixed if each.always[action].kept]
-        return sorted(mixes, key=lambda score: score.levels[self.limit].mean)
+        return sorted(mixes, key=lambda score: self._level(score).mean)
 
     def _charts(self) -> list[Chart]:
-        results, values = list(self.backtests.values()), list(self.backtests)
-        objective = results[0].objective
+        results, values = list(self.results.values()), list(self.results)
+        objective, level = results[0].objective, self._level_label
 
         def line(label: str, scores: Iterable[Score | None], **style: bool) -> Line:
             found = [score for score in scores if score]
             totals = np.array([score.totals[objective] for score in found]).reshape(-1, 3)
-            return Line(label, [score.levels[self.limit].mean for score in found], *totals.T, **style)
+            return Line(label, [self._level(score).mean for score in found], *totals.T, **style)
 
-        kept = "" if all(each.kept for each in results) else " (not always within the limits)"
-        lines = [
-            line(f"Bandit{kept}", (each.bandit for each in results), dots=True),
-            line("Hindsight optimum (a bound)", (each.hindsight for each in results), dashed=True),
-            _straight(line("Best fixed mix", self._mixes(), dashed=True)),
-            *(line(score.policy, [score]) for score in results[-1].best_actions()[:6]),
-        ]
-        xlabel = f"{self.limit} spent" if self._kind == "budget" else f"Level of {self.limit}"
+        kept = " (not always within the limits)" if any(each.kept is False for each in results) else ""
+        ours = line(f"Bandit{kept}", (each.bandit for each in results), dots=True)
+        title, total, limit = f"What {self.limit} buys", f"Total {objective}", f"Limit ({self.bound})"
+        if isinstance(self._limit.of, Beyond):  # whose level is no value of the limit
+            return [Chart(title, limit, total, [replace(ours, x=values)], log="x" if _wide(values) else False)]
+        lines = [ours]
+        if self.backtests:
+            lines.append(line("Hindsight optimum (a bound)", (each.hindsight for each in results), dashed=True))
+            lines.append(_straight(line("Best fixed mix", self._mixes(), dashed=True)))
+        lines += [line(score.policy, [score]) for score in results[-1].best_actions()[:_ACTIONS_DRAWN]]
         log = "x" if _wide(np.concatenate([np.ravel(each.x) for each in lines])) else False
-        mean, low, high = np.transpose([each.bandit.levels[self.limit] for each in results])
-        used = [Line(lines[0].label, values, mean, low, high, dots=True), Line("Limit", values, values, reference=True)]
+        mean, low, high = np.transpose([self._level(each.bandit) for each in results])
+        used = [Line(ours.label, values, mean, low, high, dots=True), Line("Limit", values, values, reference=True)]
         return [
-            Chart(f"What {self.limit} buys", xlabel, f"Total {objective}", lines, log=log),
-            Chart("How much of the limit is used", f"Limit ({self.bound})", xlabel, used, log=_wide(values)),
+            Chart(title, level, total, lines, log=log),
+            Chart("How much of the limit is used", limit, level, used, log=_wide(values)),
         ]
 
 
@@ -118,12 +150,15 @@ def sweep(
     *,
     bound: str | None = None,
     time: str | None = None,
+    action: str = "action",
+    probability: str = "probability",
     **options: Any,
 ) -> Sweep:
-    """Backtest the bandit with each of `values` for the constraint named `limit`. Other options are `backtest`'s.
+    """Try the bandit with each of `values` for the constraint named `limit`, on a table or a log.
 
     `limit` may be left out where there is only one. By default the values span the levels of the single actions.
     `bound` is "at_most" or "at_least", and is needed only for a constraint that has both.
+    Other options are `backtest`'s for a table, and `evaluate`'s for a log.
     """
     if not isinstance(bandit, Bandit):
         raise TypeError(f"sweep takes a Bandit, not a {type(bandit).__name__}")
@@ -135,8 +170,7 @@ def sweep(
     limit = names[0] if limit is None else limit
     if limit not in names:
         raise unknown("constraint", limit, names)
-    place = names.index(limit)
-    bounds = bounds_of(bandit.constraints[place])
+    bounds = bounds_of(bandit.constraints[names.index(limit)])
     if bound is None and len(bounds) > 1:
         raise ValueError(f"{limit!r} has two bounds, so say which to sweep: bound='at_most' or bound='at_least'")
     bound = bound or bounds[0]
@@ -145,8 +179,9 @@ def sweep(
     if isinstance(values, str) or not isinstance(values, Iterable | None):
         raise TypeError(f"values must be a list of numbers, not {values!r}")
 
-    rounds, bandits = read_rounds(table, bandit, time), {}
-    tried = _span(problem_of(bandit, rounds), place) if values is None else [number("a value", v) for v in values]
+    rows = read_recorded(table, bandit, time, action=action, probability=probability, rules=options.pop("rules", ()))
+    tried = _span(bandit, rows, limit, bound) if values is None else [number("a value", v) for v in values]
+    bandits = {}
     for value in sorted(tried):
         changed = bandit.copy(ledger=False)
         try:
@@ -157,23 +192,45 @@ def sweep(
                 raise
     if not bandits:
         raise ValueError(f"give at least one value of {limit!r} to try")
-    results = backtest_bandits(list(bandits.values()), rounds, **options)
-    return Sweep(limit, bound, dict(zip(bandits, results, strict=True)), bandit.constraints[place].kind)
+    judge: Callable[..., list[Any]] = _evaluate_bandits if isinstance(rows, Log) else backtest_bandits
+    return Sweep(limit, bound, dict(zip(bandits, judge(list(bandits.values()), rows, **options), strict=True)))
 
 
-def _span(problem: Problem, place: int) -> list[float]:
-    limit = problem.limits[place]
-    if limit.kind == "parity":
-        return [0.02, 0.05, 0.1, 0.2, 0.4, 0.8]
-    if limit.kind == "share":
-        return [0.05, 0.1, 0.2, 0.4, 0.6, 0.8]
-    levels = np.array([limit.level(problem.always(action)) for action in range(problem.shape[1])])
-    levels = levels[np.isfinite(levels)]
-    if not len(levels):
+def _evaluate_bandits(
+    bandits: list[Bandit], log: Log, *, jobs: Any = None, cluster: Any = None, progress: Any = None, **options: Any
+) -> list[Evaluation]:
+    for name in options.keys() - (evaluate.__kwdefaults__ or {}).keys():
+        raise TypeError(str(unknown("option for a log", name, evaluate.__kwdefaults__ or ())))
+    done = count(1)
+    tick = progress and (lambda _: progress(next(done) / len(bandits)))
+    tasks = [(bandit, log, options) for bandit in bandits]
+    return run(_evaluate, tasks, jobs=jobs, cluster=cluster, progress=tick, threads=is_compiled(bandits[0]))
+
+
+def _evaluate(bandit: Bandit, log: Log, options: dict[str, Any]) -> Evaluation:
+    return evaluate(bandit, log, **options)
+
+
+def _swept(limits: Iterable[Limit], name: str, bound: str) -> Limit:
+    """Of a constraint that makes two limits, the second is for `at_least`."""
+    place = next(limit.constraint for limit in limits if limit.name == name)
+    return [limit for limit in limits if limit.constraint == place][-1 if bound == "at_least" else 0]
+
+
+def _span(bandit: Bandit, rows: Rounds | Log, name: str, bound: str) -> list[float]:
+    if isinstance(rows, Log):
+        limits, scores = single_actions(bandit, rows)
+        limit = _swept(limits, name, bound)
+        levels = np.array([score.levels[limit.name].mean for score in scores])
+    else:
+        problem = problem_of(bandit, rows)
+        limit = _swept(problem.limits, name, bound)
+        levels = np.array([limit.level(problem.always(action)) for action in range(problem.shape[1])])
+    if limit.usual:
+        return list(limit.usual)
+    if not len(levels := levels[np.isfinite(levels)]):
         return []
-    low, high = levels.min(), levels.max()
-    if isinstance(limit, BudgetLimit):  # from a little more than the cheapest action needs
-        low, high = min(1.25 * low if low > 0 else high / 100, high) / limit.share, high / limit.share
+    low, high = limit.span(levels)
     steps = (np.geomspace if _wide([low, high]) else np.linspace)(low, high, _VALUES)
     for digits in range(2, 16):  # as round as they can be and still differ
         if len(rounded := {float(f"{step:.{digits}g}") for step in steps}) == len(set(steps)):

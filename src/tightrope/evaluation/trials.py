@@ -1,6 +1,7 @@
 """Runs independent trials, here or on a cluster, and sums up their spread."""
 
 import time
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -86,12 +87,19 @@ def _on_processes(function: Callable[..., R], arguments: Sequence[tuple[Any, ...
 
 def _on_dask(function: Callable[..., R], arguments: Sequence[tuple[Any, ...]], cluster: Any) -> Iterator[R]:
     distributed = require("distributed", "cluster")
+    delayed = require("dask", "cluster").delayed
     with ExitStack() as stack:
         client = cluster
         if not isinstance(cluster, distributed.Client):
             client = stack.enter_context(distributed.Client(cluster, set_as_default=False))
-        stack.enter_context(joblib.parallel_config("dask", client=client))
-        yield from joblib.Parallel(-1, return_as="generator")(joblib.delayed(_call)(function, a) for a in arguments)
+        # An argument that the tasks share is sent once. Tasks wait for workers, however few there are so far.
+        shared = {id(each): delayed(each, traverse=False) for task in arguments for each in task}
+        tasks = [delayed(_call)(function, tuple(shared[id(each)] for each in task)) for task in arguments]
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")  # scattering, its remedy, needs workers at hand
+            futures = client.compute(tasks, optimize_graph=False)
+        stack.callback(client.cancel, futures)
+        yield from (future.result() for future in futures)
 
 
 def _call(function: Callable[..., R], arguments: tuple[Any, ...]) -> R:

@@ -14,6 +14,7 @@ from tightrope.bandit.log_columns import AMONG, FAILED, OFFER_COLUMNS, PREFIX, R
 from tightrope.bandit.log_offers import Offers, places_in, read_offers
 from tightrope.files.columns import Table
 from tightrope.files.contexts import BanditLike, groups_of, labels_of, read_contexts, read_times, take, time_order
+from tightrope.files.rounds import Rounds, read_rounds
 from tightrope.files.tables import open_table
 
 
@@ -40,6 +41,21 @@ def is_log(table: Table, action: str = "action", probability: str = "probability
     return bool(table.matches(action) and table.matches(probability))
 
 
+def read_recorded(
+    source: Any, bandit: BanditLike, time: str | None = None, *, action: str, probability: str, rules: Any = ()
+) -> Log | Rounds:
+    """A log if it has actions with their probabilities, and otherwise a table."""
+    if isinstance(source, Log | Rounds):
+        return source
+    rules = [rules] if isinstance(rules, str) else rules
+    table = open_table(source, verbatim=["round", action, *rules, *labels_of(bandit)])
+    # A long table has the same two columns if it has a feature called probability, but its rounds repeat.
+    is_long = table.find("round") and table.column("round").is_duplicated().any()
+    if (is_log(table, action, probability) and not is_long) or (action, probability) != ("action", "probability"):
+        return read_log(table, bandit, time, action=action, probability=probability, rules=rules)
+    return read_rounds(table, bandit, time)
+
+
 def read_log(
     source: Any,
     bandit: BanditLike,
@@ -47,11 +63,12 @@ def read_log(
     *,
     action: str = "action",
     probability: str = "probability",
-    rules: Sequence[str] = (),
+    rules: str | Sequence[str] = (),
 ) -> Log:
     """Read a log whose columns for the time, action and probability have these names. A `Log` is returned as it is."""
     if isinstance(source, Log):
         return source
+    rules = [rules] if isinstance(rules, str) else rules
     table = open_table(source, verbatim=[action, *rules, *labels_of(bandit)])
     for role, name in ("action", action), ("probability", probability):
         if not table.find(name):

@@ -1,26 +1,27 @@
 """Replays a table that holds every action's outcomes, beside what simpler policies and hindsight would get."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count
 from typing import Any
 
 import numpy as np
 
-from tightrope._utils.validation import unknown, whole
+from tightrope._utils.validation import number, unknown, whole
 from tightrope.bandit.bandit import Bandit
-from tightrope.evaluation import framing
 from tightrope.evaluation.backtest import hindsight
 from tightrope.evaluation.backtest.problem import Problem
-from tightrope.evaluation.backtest.replay import Trial, is_compiled, replay, running_mean, steps_of
-from tightrope.evaluation.limits import BudgetLimit, Limit
-from tightrope.evaluation.report.page import Report, Result, Table, plain
-from tightrope.evaluation.report.timeline import Timeline
-from tightrope.evaluation.scores import REFUSALS, Score, comparison, fixed, score, spread
+from tightrope.evaluation.backtest.replay import Feed, Trial, is_compiled, replay
+from tightrope.evaluation.comparison import ACTIONS_SHOWN, Comparison, seeds
+from tightrope.evaluation.limits import limits_of
+from tightrope.evaluation.limits.base import Limit, Rows
+from tightrope.evaluation.limits.quantities import Series
+from tightrope.evaluation.report.page import Report, Table, plain
+from tightrope.evaluation.report.timeline import Timeline, running_mean, steps_of
+from tightrope.evaluation.scores import REFUSALS, Score, Tally, score, side_by_side, spread
 from tightrope.evaluation.trials import Floats, run
 from tightrope.files.rounds import Rounds, read_rounds
 
-_ACTIONS_SHOWN = 8
 _MOST_COPIED = 10**7  # with a delay each running trial copies the table, so those of a larger one take turns
 
 
@@ -35,6 +36,7 @@ def backtest(bandit: Any, table: Any, **options: Any) -> Any:
     delay: how many rounds pass before a decision's outcomes are reported.
     time: the column that the bandit's clock reads.
     known: outcomes that the bandit is told for every action before it decides.
+    scored: for outcomes such as a rating, the fraction of decisions in which they are reported.
     jobs, cluster: how many cores to use, or a Dask client or scheduler's address. Results depend on neither.
     progress: called with the fraction of the work that is done.
     """
@@ -49,59 +51,46 @@ def backtest(bandit: Any, table: Any, **options: Any) -> Any:
 
 
 @dataclass(frozen=True, repr=False)
-class Backtest(Result):
+class Backtest(Comparison):
     """`hindsight` and `best_mix` are None where no choices, or no fixed probabilities, keep the limits."""
 
-    rounds: int
-    shuffled: bool
-    delay: int
-    objective: str
-    maximizes: bool
-    bandit: Score
-    always: dict[Any, Score]
     random: Score
     best_mix: Score | None
     hindsight: Score | None
     mix: dict[Any, float] | None  # the probabilities of `best_mix`
-    limits: Sequence[Limit]
     trials: Sequence[Trial]
+    _feed: Feed
     _timeline: Timeline
     _rivals: dict[str, Floats]
 
     @property
-    def totals(self) -> dict[str, float]:
-        """Each outcome's sum, averaged over the trials."""
-        return {name: total.mean for name, total in self.bandit.totals.items()}
+    def shuffled(self) -> bool:
+        return self._feed.shuffle
 
     @property
-    def kept(self) -> bool:
-        """Whether every trial kept every limit."""
-        return bool(self.bandit.kept)
+    def delay(self) -> int:
+        return self._feed.delay
 
     def to_dict(self) -> dict[str, Any]:
-        """Ready for `json.dumps`, and the same for the same seed."""
-        named = {name: getattr(self, name) for name in ("bandit", "random", "best_mix", "hindsight")}
-        data = {name: getattr(self, name) for name in ("rounds", "shuffled", "delay", "objective", "totals", "kept")}
-        data |= {"trials": len(self.trials), "constraints": [limit.to_dict() for limit in self.limits]}
+        data = {"shuffled": self.shuffled, "delay": self.delay, "scored": self._feed.scored, "trials": len(self.trials)}
         data |= {"shares": dict(zip(self.always, self._shares().mean(0)[:-1], strict=True)), "mix": self.mix}
-        data |= {name: each and each.to_dict() for name, each in named.items()}
-        return dict(plain(data | {"always": {action: each.to_dict() for action, each in self.always.items()}}))
+        named = {name: getattr(self, name) for name in ("random", "best_mix", "hindsight")}
+        return super().to_dict() | dict(plain(data | {name: each and each.to_dict() for name, each in named.items()}))
 
     def report(self) -> Report:
         scores = [self.bandit, *self.best_actions(), self.random, self.best_mix, self.hindsight]
-        goal = f"{'Maximize' if self.maximizes else 'Minimize'} {self.objective}"
-        tables = comparison(goal, [each for each in scores if each], self.objective, self.limits)
-        return Report(f"Backtest: {self.scope()}", [*tables, self._actions()], self._charts(), self.notes())
+        tables = side_by_side(self.goal, [each for each in scores if each], self.objective, self.limits)
+        notes = self.notes()
+        if not self.best_mix and _is_solvable(self.limits):
+            who = "No fixed mix of actions keeps" if self.hindsight else "Even in hindsight, no choices keep"
+            notes.append(f"{who} all of the limits on these rows.")
+        return Report(f"Backtest: {self.scope()}", [*tables, self._actions()], self._charts(), notes)
 
     def scope(self) -> str:
         return f"{self.rounds:,} rounds, {len(self.trials)} trial{'s' * (len(self.trials) > 1)}"
 
-    def best_actions(self) -> list[Score]:
-        """All of the single actions if they are few. Otherwise the best, with those that keep the limits first."""
-        scores, sign = list(self.always.values()), 1 if self.maximizes else -1
-        if len(scores) > _ACTIONS_SHOWN:
-            scores.sort(key=lambda each: (not each.kept, -sign * each.totals[self.objective].mean))
-        return scores[:_ACTIONS_SHOWN]
+    def bounds(self) -> dict[str, Score | None]:
+        return {"Best fixed mix": self.best_mix, "Hindsight (a bound)": self.hindsight}
 
     def notes(self) -> list[str]:
         order = "in a new random order in each trial" if self.shuffled else "in the table's order"
@@ -110,26 +99,27 @@ class Backtest(Result):
             "Intervals are 95%, over trials on these rows." if len(self.trials) > 1 else "One trial has no interval."
         )
         notes = [f"Rows come {order}{late}. {bands}"]
+        for name, fraction in self._feed.scored.items():
+            notes.append(
+                f"The bandit hears {name!r} for {100 * fraction:.3g}% of its decisions. Totals count them all."
+            )
         if self.hindsight:
             notes.append(
                 "The hindsight optimum knows every outcome before it chooses: it is a bound that no learner can be "
                 "expected to reach. The best fixed mix ignores the context, and is also picked in hindsight."
             )
-        if not self.best_mix:
-            who = "No fixed mix of actions keeps" if self.hindsight else "Even in hindsight, no choices keep"
-            notes.append(f"{who} all of the limits on these rows.")
+        if not _is_solvable(self.limits):
+            notes.append(f"With over {hindsight.MOST_ACCOUNTS:,} keys and periods, no hindsight optimum is computed.")
         if any(each and each.refused.mean for each in (self.bandit, self.best_mix, self.hindsight)):
             notes.append(REFUSALS)
-        if len(self.always) > _ACTIONS_SHOWN:
-            notes.append(f"The best {_ACTIONS_SHOWN} of the {len(self.always):,} single actions are shown.")
-        return notes + framing.notes_on(self.limits)
+        return notes + super().notes()
 
     def _shares(self) -> Floats:
         return np.array([trial.choices.sum(0) / self.rounds for trial in self.trials])
 
     def _actions(self) -> Table:
         shares, actions = 100 * self._shares(), list(self.always)
-        shown = sorted(np.argsort(-shares.mean(0)[:-1], kind="stable")[:_ACTIONS_SHOWN])
+        shown = sorted(np.argsort(-shares.mean(0)[:-1], kind="stable")[:ACTIONS_SHOWN])
         rows = [[str(actions[k]), spread(shares[:, k]), self.mix and 100 * self.mix[actions[k]]] for k in shown]
         title = "Actions" if len(shown) == len(actions) else "Actions chosen most"
         return Table(f"{title} (% of rounds)", ["Action", "Bandit", "Best fixed mix"], rows)
@@ -141,8 +131,9 @@ class Backtest(Result):
             timeline.mix(list(self.always), np.sum([trial.choices for trial in trials], 0)),
         ]
         for place, limit in enumerate(self.limits):
-            charts.append(timeline.limit(limit, [trial.levels[place] for trial in trials]))
-            charts.append(timeline.price(limit, [trial.prices[:, place] for trial in trials], self.objective))
+            prices = [trial.prices[:, limit.constraint] for trial in trials]
+            charts.append(limit.chart(timeline, [trial.levels[place] for trial in trials]))
+            charts.append(timeline.price(limit.name, prices, self.objective))
         return charts
 
 
@@ -156,6 +147,7 @@ def backtest_bandits(
     delay: int = 0,
     time: str | None = None,
     known: str | Sequence[str] = (),
+    scored: Mapping[str, float] | None = None,
     jobs: int | None = None,
     cluster: Any = None,
     progress: Callable[[float], object] | None = None,
@@ -164,63 +156,75 @@ def backtest_bandits(
     """Backtest bandits that differ only in their limits, on the same orders of the rows."""
     for name in others:
         raise TypeError(str(unknown("option", name, backtest_bandits.__kwdefaults__ or ())))
-    seeds = framing.seeds(bandits[0], seed, whole("trials", trials, at_most=100_000))
+    first = bandits[0]
+    each_seed = seeds(first, seed, whole("trials", trials, at_most=100_000))
     delay, known = whole("delay", delay, at_least=0), [known] if isinstance(known, str) else list(known)
-    for name in known:
-        if name not in bandits[0].outcomes:
-            raise unknown("outcome in known", name, bandits[0].outcomes)
-    rounds = read_rounds(table, bandits[0], time)
+    if not isinstance(scored, Mapping | None):
+        raise TypeError(f"scored must map an outcome to a fraction, as in {{'quality': 0.05}}, not be {scored!r}")
+    scored = {name: number(f"scored[{name!r}]", part, at_least=0, at_most=1) for name, part in (scored or {}).items()}
+    for option, names in ("known", known), ("scored", scored):
+        for name in names:
+            if name not in first.outcomes:
+                raise unknown(f"outcome in {option}", name, first.outcomes)
+    for name in scored.keys() & known:
+        raise ValueError(f"{name!r} cannot be both known beforehand and seldom scored")
+    rounds = read_rounds(table, first, time)
     if shuffle and rounds.times is not None:
         raise ValueError("rows that have times cannot be shuffled: leave out shuffle or time")
-    shuffle = rounds.times is None if shuffle is None else bool(shuffle)
+    feed = Feed(rounds.times is None if shuffle is None else bool(shuffle), delay, known, scored)
     problems = [problem_of(bandit, rounds) for bandit in bandits]
     tasks = [
-        (bandit, rounds, problem, each, shuffle, delay, known)
+        (bandit, rounds, problem, each, feed)
         for bandit, problem in zip(bandits, problems, strict=True)
-        for each in seeds
+        for each in each_seed
     ]
     numbers = len(rounds) * (rounds.contexts.width + len(rounds.actions) * len(rounds.outcomes))
     if delay and numbers > _MOST_COPIED and jobs is None and cluster is None:
         jobs = 1
     done = count(1)
     tick = progress and (lambda _: progress(next(done) / len(tasks)))
-    runs = run(replay, tasks, jobs=jobs, cluster=cluster, progress=tick, threads=is_compiled(bandits[0]))
+    runs = run(replay, tasks, jobs=jobs, cluster=cluster, progress=tick, threads=is_compiled(first))
     return [
-        _compare(problem, rounds, runs[place * len(seeds) :][: len(seeds)], shuffle, delay)
+        _compare(problem, rounds, runs[place * len(each_seed) :][: len(each_seed)], feed)
         for place, problem in enumerate(problems)
     ]
 
 
 def problem_of(bandit: Bandit, rounds: Rounds) -> Problem:
-    limits = framing.limits_of(bandit, rounds.actions, rounds.contexts, rounds.outcomes, rounds.times)
-    may_refuse = bandit.settings["fallback"] is None and any(isinstance(limit, BudgetLimit) for limit in limits)
+    rows = Rows(rounds.actions, rounds.contexts, rounds.outcomes, rounds.times, bandit.horizon)
+    limits = limits_of(bandit.constraints, rows)
+    may_refuse = bandit.settings["fallback"] is None and any(limit.is_hard for limit in limits)
     return Problem(rounds.outcomes, bandit.objective, bandit.maximizes, limits, rounds.available, may_refuse)
 
 
-def _compare(problem: Problem, rounds: Rounds, trials: Sequence[Trial], shuffled: bool, delay: int) -> Backtest:
-    steps, curves = steps_of(len(rounds)), {}
+def _is_solvable(limits: Sequence[Limit]) -> bool:
+    return sum(len(limit.sizes) for limit in limits) <= hindsight.MOST_ACCOUNTS
 
-    def rival(label: str, series: Any, solved: bool) -> Score:
-        result, earned = fixed(label, series, problem, solved), series[problem.objective]
-        curve = np.full(steps[-1] + 1, earned.mean()) if shuffled else running_mean(earned, steps)
+
+def _compare(problem: Problem, rounds: Rounds, trials: Sequence[Trial], feed: Feed) -> Backtest:
+    steps, curves, limits = steps_of(len(rounds)), {}, problem.limits
+
+    def rival(label: str, series: Series, rounding: float = 1e-9) -> Score:
+        result, earned = score(label, [Tally.of(series, limits)], limits, rounding), series[problem.objective]
+        curve = np.full(steps[-1] + 1, earned.mean()) if feed.shuffle else running_mean(earned, steps)
         curves[label if result.kept else f"{label} (breaks a limit)"] = curve
         return result
 
-    best, mix = hindsight.optimum(problem), hindsight.best_mix(problem)
+    best, mix = (hindsight.optimum(problem), hindsight.best_mix(problem)) if _is_solvable(limits) else (None, None)
+    singles = {name: Tally.of(problem.always(place), limits) for place, name in enumerate(rounds.actions)}
     return Backtest(
         rounds=len(rounds),
-        shuffled=shuffled,
-        delay=delay,
         objective=problem.objective,
         maximizes=problem.maximizes,
-        bandit=score("Bandit", [trial.tally for trial in trials], problem.limits),
-        always={name: fixed(f"Always {name}", problem.always(k), problem) for k, name in enumerate(rounds.actions)},
-        hindsight=None if best is None else rival("Hindsight optimum (a bound)", best, True),
-        best_mix=None if mix is None else rival("Best fixed mix", problem.mixed(mix), True),
-        random=rival("Random choice", problem.random, False),
+        bandit=score("Bandit", [trial.tally for trial in trials], limits),
+        always={name: score(f"Always {name}", [tally], limits) for name, tally in singles.items()},
+        limits=limits,
+        hindsight=None if best is None else rival("Hindsight optimum (a bound)", best, hindsight.PRECISION),
+        best_mix=None if mix is None else rival("Best fixed mix", problem.mixed(mix), hindsight.PRECISION),
+        random=rival("Random choice", problem.random),
         mix=None if mix is None else dict(zip(rounds.actions, mix.tolist(), strict=True)),
-        limits=problem.limits,
         trials=trials,
-        _timeline=Timeline(steps, rounds.times),
+        _feed=feed,
+        _timeline=Timeline(len(rounds), rounds.times),
         _rivals=curves,
     )

@@ -12,7 +12,8 @@ from scipy import sparse
 from scipy.optimize import linprog
 
 from tightrope.evaluation.backtest.problem import Problem
-from tightrope.evaluation.limits import Ints, Series
+from tightrope.evaluation.limits.base import Ints
+from tightrope.evaluation.limits.quantities import ByAction, Quantity, Series
 from tightrope.evaluation.trials import Floats
 
 _CELLS = 64  # more cells take fewer passes over the table, and longer to mix
@@ -20,6 +21,8 @@ _GAP = 1e-8
 _CHUNK = 2**16  # entries of the table that are priced at once, to stay in the cache
 _OPTIONS = {"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-9, "presolve": False}
 _INFEASIBLE = 2
+PRECISION = 1e-6  # how closely a solution keeps to the limits that it sits on
+MOST_ACCOUNTS = 20_000  # over all limits; with more, the programs would take far longer than the backtest
 
 
 def best_mix(problem: Problem) -> Floats | None:
@@ -54,8 +57,7 @@ def optimum(problem: Problem) -> Series | None:
             if not len(better):
                 break
             plans, cells = sparse.hstack([plans, pools.columns(sums, better)], "csc"), np.r_[cells, better]
-    means = (plans @ mixed.x).reshape(-1, pools.count) / np.bincount(pools.cells)
-    return {quantity: mean[pools.cells] for quantity, mean in zip(pools.tables, means, strict=True)}
+    return pools.series(plans @ mixed.x)
 
 
 def _mix(pools: "_Pools", plans: Any, cells: Ints, gain: Floats, seeking: bool) -> Any:
@@ -82,53 +84,68 @@ class _Pools:
         rounds = problem.shape[0]
         cells: Ints = np.zeros(rounds, np.int64)
         for limit in problem.limits:
-            if len(limit.sizes) > 1:
+            if limit.groups.any():
                 cells = _renumber(cells * len(limit.sizes) + limit.groups)
         parts = max(1, wanted // (int(cells.max()) + 1))
         self.cells = _renumber(cells * parts + np.arange(rounds) * parts // rounds)
         self.count = int(self.cells.max()) + 1
-        member = np.zeros(self.count, np.int64)
-        member[self.cells] = np.arange(rounds)
+        self.member = np.zeros(self.count, np.int64)
+        self.member[self.cells] = np.arange(rounds)
+        self.widths = {name: problem.shape[1] if isinstance(name, ByAction) else 1 for name in self.tables}
 
         # The solver's tolerances are absolute, so each quantity and each row is brought to a size near 1.
-        sizes = np.concatenate([np.bincount(self.cells, _size(table)) for table in self.tables.values()])
-        self.gain = np.repeat([problem.sign * (name == problem.objective) for name in self.tables], self.count)
-        self.gain = self.gain * self.count / (abs(self.gain) @ sizes or 1.0)
-        blocks, rooms = [sparse.csr_array((1, len(sizes)))], [np.zeros(1)]  # the solver wants at least one row
+        sizes = [np.tile(np.bincount(self.cells, _size(self.tables[q])) / w, w) for q, w in self.widths.items()]
+        gains = [np.full(self.count * w, problem.sign * (q == problem.objective)) for q, w in self.widths.items()]
+        size, self.gain = np.concatenate(sizes), np.concatenate(gains)
+        self.gain = self.gain * self.count / (abs(self.gain) @ size or 1.0)
+        blocks, rooms = [sparse.csr_array((1, len(size)))], [np.zeros(1)]  # the solver wants at least one row
         for limit in problem.limits:
-            own, shared, room = limit.rows()
-            own = own[:, limit.groups[member]]
-            shared = sparse.csc_array(shared[:, None])[:, np.zeros(self.count, int)]
-            terms = [own * float(name == limit.of) + shared * float(name == limit.per) for name in self.tables]
-            blocks.append(sparse.hstack(terms))
+            of, per, room = limit.rows()
+            accounts = (limit.groups[self.member].astype(int) * limit.width + np.arange(limit.width)[:, None]).ravel()
+            terms = {name: sparse.csc_array((len(room), self.count * width)) for name, width in self.widths.items()}
+            for name, matrix in (limit.of, of), (limit.per, per):
+                if name is not None:
+                    terms[name] = terms[name] + sparse.csc_array(matrix)[:, accounts]
+            blocks.append(sparse.hstack(list(terms.values())))
             rooms.append(room)
         rows, room = sparse.vstack(blocks, "csr"), np.concatenate(rooms)
-        scale = np.where(room != 0, abs(room), abs(rows) @ sizes)
+        scale = np.where(room != 0, abs(room), abs(rows) @ size)
         scale[scale == 0] = 1
         self.rows, self.room = sparse.diags_array(1 / scale) @ rows, room / scale
 
     def sums(self, series: Series) -> Floats:
-        """(quantities, cells)"""
-        return np.array([np.bincount(self.cells, series[quantity]) for quantity in self.tables])
+        """(quantities, cells). A quantity by action takes a row for each action."""
+        return np.vstack([self._sums(series[quantity]) for quantity in self.tables])
+
+    def series(self, plans: Floats) -> Series:
+        """The reverse: each cell's sums are spread over its rounds or, if by action, given to one of them."""
+        series: dict[Quantity, Any] = {}
+        for quantity, sums in self._split(plans).items():
+            if isinstance(quantity, ByAction):
+                actions, cells = sums.nonzero()
+                places = self.member[cells], actions
+                series[quantity] = sparse.csr_array((sums[actions, cells], places), self.problem.shape)
+            else:
+                series[quantity] = (sums[0] / np.bincount(self.cells))[self.cells]
+        return series
 
     def columns(self, sums: Floats, cells: Ints) -> Any:
         """These cells' plans, as the columns of a matrix that `rows` and `gain` apply to."""
         places = np.arange(len(sums))[:, None] * self.count + cells
         numbers = np.broadcast_to(np.arange(len(cells)), places.shape)
-        return sparse.csc_array((sums[:, cells].ravel(), (places.ravel(), numbers.ravel())), (sums.size, len(cells)))
+        filled = sums[:, cells] != 0
+        return sparse.csc_array((sums[:, cells][filled], (places[filled], numbers[filled])), (sums.size, len(cells)))
 
     def best_plans(self, worth: Floats) -> Floats:
         """Each cell's plan if every round takes the action that is worth most."""
         rounds, actions = self.problem.shape
-        prices = [
-            pair for pair in zip(worth.reshape(-1, self.count), self.tables.values(), strict=True) if pair[0].any()
-        ]
+        prices = [(price.T, self.tables[name]) for name, price in self._split(worth).items() if price.any()]
         choices, length = np.empty(rounds, np.int64), _CHUNK // actions + 1
         for start in range(0, rounds, length):
             part = slice(start, start + length)
             scores = np.zeros((len(choices[part]), actions))
             for price, table in prices:
-                scores += price[self.cells[part], None] * table[part]
+                scores += price[self.cells[part]] * table[part]
             if self.problem.available is not None:
                 scores[~self.problem.available[part]] = -np.inf
             best = scores.argmax(1)
@@ -136,6 +153,17 @@ class _Pools:
                 best[scores[np.arange(len(best)), best] < 0] = -1
             choices[part] = best
         return self.sums(self.problem.chosen(choices))
+
+    def _sums(self, values: Any) -> Floats:
+        if not sparse.issparse(values):
+            return np.bincount(self.cells, values)[None].astype(float)
+        values, width = values.tocoo(), values.shape[1]
+        places = values.col.astype(np.int64) * self.count + self.cells[values.row]
+        return np.bincount(places, values.data, width * self.count).reshape(width, -1).astype(float)
+
+    def _split(self, plans: Floats) -> dict[Quantity, Floats]:
+        parts = np.split(plans.reshape(-1, self.count), np.cumsum(list(self.widths.values()))[:-1])
+        return dict(zip(self.widths, parts, strict=True))
 
 
 def _renumber(labels: Ints) -> Ints:

@@ -8,14 +8,13 @@ import numpy as np
 
 from tightrope.bandit.bandit import Bandit
 from tightrope.evaluation.backtest.problem import Problem
-from tightrope.evaluation.limits import BudgetLimit, Ints, Limit, Series
+from tightrope.evaluation.comparison import parts_of
+from tightrope.evaluation.limits.base import Ints
+from tightrope.evaluation.report.timeline import running_mean, steps_of
 from tightrope.evaluation.scores import Tally
 from tightrope.evaluation.trials import Floats
 from tightrope.files.rounds import Rounds
 
-PERIODS_TRACED = 8  # any more are drawn as one point each
-_STEPS = 200
-_PART_ROWS, _PART_CELLS = 2**15, 2**20
 _ROUND_STEPS = ("estimate", "absorb", "choose", "hear")
 
 
@@ -26,43 +25,41 @@ class Trial:
     tally: Tally
     earned: Floats  # the objective's mean so far
     levels: list[Floats]  # each limit's level so far, or for a budget of many periods, what was spent in each
-    prices: Floats  # (steps, limits)
+    prices: Floats  # (steps, constraints)
     choices: Ints  # (steps, actions + 1): how often each was chosen, and then how often none was
 
 
-def steps_of(rounds: int) -> Ints:
-    """Each round's step. Curves are drawn through the ends of the steps."""
-    return np.arange(rounds) * min(_STEPS, rounds) // rounds
+@dataclass(frozen=True)
+class Feed:
+    """How a table's rows and outcomes reach the bandit."""
+
+    shuffle: bool
+    delay: int
+    known: Sequence[str]
+    scored: Mapping[str, float]
 
 
-def parts_of(rounds: int, actions: int) -> list[slice]:
-    """Runs of rows that are small enough to copy."""
-    length = min(_PART_ROWS, _PART_CELLS // actions + 1)
-    return [slice(start, start + length) for start in range(0, rounds, length)]
-
-
-def running_mean(values: Floats, steps: Ints) -> Floats:
-    return np.asarray(np.bincount(steps, values).cumsum() / np.bincount(steps).cumsum())
-
-
-def replay(
-    bandit: Bandit, rounds: Rounds, problem: Problem, seed: int, shuffle: bool, delay: int, known: Sequence[str]
-) -> Trial:
+def replay(bandit: Bandit, rounds: Rounds, problem: Problem, seed: int, feed: Feed) -> Trial:
     """Run a copy of the bandit, with what it has learned but nothing spent, over the rows."""
     twin, (count, width) = bandit.copy(seed, ledger=False), problem.shape
-    order = np.random.default_rng([seed, 1]).permutation(count) if shuffle else np.arange(count)
-    actions, prices = np.empty(count, np.int32), np.empty((count, len(problem.limits)), np.float32)
+    rng = np.random.default_rng([seed, 1])
+    order = rng.permutation(count) if feed.shuffle else np.arange(count)
+    draws = rng.random((count, 1))  # one for all outcomes: whoever scores an answer gives it all of its scores
+    actions, prices = np.empty(count, np.int32), np.empty((count, len(bandit.constraints)), np.float32)
     # The rows are copied a part at a time, unless outcomes must be carried over from one part to the next.
-    for part in [slice(None)] if delay else parts_of(count, width):
-        rows = order[part] if shuffle else part
+    for part in [slice(None)] if feed.delay else parts_of(count, width):
+        rows = order[part] if feed.shuffle else part
+        outcomes = {name: table[rows] for name, table in rounds.outcomes.items()}
+        for name, fraction in feed.scored.items():
+            outcomes[name] = np.where(draws[part] < fraction, outcomes[name], np.nan)
         trace = twin.replay(
             rounds.contexts[rows] if rounds.contexts.width else None,
-            {name: table[rows] for name, table in rounds.outcomes.items()},
+            outcomes,
             available=None if rounds.available is None else rounds.available[rows],
             action_features=None if rounds.action_features is None else rounds.action_features[rows],
-            known=known,
+            known=feed.known,
             times=None if rounds.times is None else rounds.times[rows],
-            delay=delay,
+            delay=feed.delay,
         )
         actions[part], prices[part] = trace.actions, trace.prices
 
@@ -73,7 +70,7 @@ def replay(
     return Trial(
         Tally.of(series, limits),
         running_mean(series[problem.objective], steps),
-        [_course(limit, series, steps) for limit in limits],
+        [limit.course(series, steps) for limit in limits],
         np.add.reduceat(prices, sizes.cumsum() - sizes, dtype=float) / sizes[:, None],
         np.bincount(places, minlength=len(sizes) * (width + 1)).reshape(len(sizes), -1),
     )
@@ -84,11 +81,3 @@ def is_compiled(bandit: Bandit) -> bool:
     model, policy = bandit.settings["model"], bandit.settings["policy"]
     parts = [policy, *(model.values() if isinstance(model, Mapping) else [model])]
     return not any(inspect.ismethod(getattr(part, step, None)) for part in parts for step in _ROUND_STEPS)
-
-
-def _course(limit: Limit, series: Series, steps: Ints) -> Floats:
-    if not isinstance(limit, BudgetLimit):
-        return limit.running(series, steps)
-    if len(limit.sizes) > PERIODS_TRACED:
-        return np.bincount(limit.groups, series[limit.of]).astype(float)
-    return np.asarray(limit.so_far(series[limit.of])[np.bincount(steps).cumsum() - 1])

@@ -1,68 +1,82 @@
 """Estimates what a bandit would have got, from the log of another policy's decisions."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
+from tightrope._utils.validation import unknown
 from tightrope.bandit.bandit import Bandit
-from tightrope.evaluation import framing
-from tightrope.evaluation.backtest.replay import running_mean, steps_of
-from tightrope.evaluation.limits import DECIDED, Limit, Quantity
-from tightrope.evaluation.offpolicy import estimators, support
-from tightrope.evaluation.offpolicy.estimators import Terms
-from tightrope.evaluation.offpolicy.replay import rehearse
+from tightrope.evaluation.comparison import Comparison, seeds
+from tightrope.evaluation.limits import limits_of
+from tightrope.evaluation.limits.base import Limit, Rows
+from tightrope.evaluation.limits.quantities import DECIDED, ByAction, Quantity
+from tightrope.evaluation.offpolicy import estimators, intervals, replay, support
+from tightrope.evaluation.offpolicy.intervals import Terms
 from tightrope.evaluation.report.charts import Chart, Line
-from tightrope.evaluation.report.page import Estimate, Report, Result, plain
-from tightrope.evaluation.report.timeline import Timeline
-from tightrope.evaluation.scores import REFUSALS, Score, comparison, listed
-from tightrope.files.logs import read_log
+from tightrope.evaluation.report.page import Estimate, Report, plain
+from tightrope.evaluation.report.timeline import Timeline, running_mean, steps_of
+from tightrope.evaluation.scores import REFUSALS, Score, listed, side_by_side
+from tightrope.files.logs import Log, read_log
+
+_MOST_SINGLE_ACTIONS = 50  # of more, those that the log took most often are estimated
 
 
 @dataclass(frozen=True, repr=False)
-class Evaluation(Result):
-    """Two estimates for the bandit, and what the logged decisions got. `kept` is None where it is unclear."""
+class Evaluation(Comparison):
+    """`bandit` is the doubly robust estimate. `always` and `rules` hold the policies that the log can support."""
 
-    rounds: int
     effective_sample_size: float
-    objective: str
-    maximizes: bool
-    doubly_robust: Score
     self_normalised: Score
     logged: Score
-    limits: Sequence[Limit]
+    rules: dict[str, Score]
+    baseline: Score
     _charts: Sequence[Chart]
     _notes: Sequence[str]
 
     @property
-    def totals(self) -> dict[str, float]:
-        """The doubly robust estimate of each outcome's sum."""
-        return {name: total.mean for name, total in self.doubly_robust.totals.items()}
+    def doubly_robust(self) -> Score:
+        return self.bandit
+
+    @property
+    def lift(self) -> dict[str, Estimate]:
+        """How much more of each outcome the bandit gets than the baseline."""
+        return self.bandit.lift or {}
 
     def to_dict(self) -> dict[str, Any]:
-        data = {name: getattr(self, name) for name in ("rounds", "effective_sample_size", "objective", "totals")}
-        data |= {"constraints": [limit.to_dict() for limit in self.limits], "notes": self._notes}
+        data = {"effective_sample_size": self.effective_sample_size, "notes": self._notes, "lift": self.lift}
         data |= {name: getattr(self, name).to_dict() for name in ("doubly_robust", "self_normalised", "logged")}
-        return dict(plain(data))
+        data |= {"baseline": self.baseline.policy, "rules": {name: each.to_dict() for name, each in self.rules.items()}}
+        return super().to_dict() | dict(plain(data))
+
+    def scope(self) -> str:
+        return f"{self.rounds:,} logged decisions"
+
+    def notes(self) -> list[str]:
+        return [*self._notes, *super().notes()]
 
     def report(self) -> Report:
-        goal = f"{'Maximize' if self.maximizes else 'Minimize'} {self.objective}"
-        scores = [self.doubly_robust, self.self_normalised, self.logged]
-        notes = [
+        scores = [self.bandit, self.self_normalised, self.logged, *self.rules.values(), *self.best_actions()]
+        scores += [] if self.baseline in scores else [self.baseline]
+        precision = (
             f"The effective sample size is {self.effective_sample_size:,.0f}: the estimates are as precise as "
-            "that many of the bandit's own decisions would be. Intervals are 95%.",
-            "The bandit decides on each row, and only then learns from what was logged there.",
-            *self._notes,
-        ]
-        title = f"Off-policy estimate: {self.rounds:,} logged decisions"
-        return Report(title, comparison(goal, scores, self.objective, self.limits), self._charts, notes)
+            "that many of the bandit's own decisions would be."
+        )
+        tables = side_by_side(self.goal, scores, self.objective, self.limits)
+        charts = [*_intervals(scores, self.objective, self.limits), *self._charts]
+        return Report(f"Off-policy estimate: {self.scope()}", tables, charts, [precision, *self.notes()])
 
 
 def evaluate(
     bandit: Bandit,
     log: Any,
     *,
+    baseline: Any = None,
+    frozen: bool = False,
+    rules: str | Sequence[str] = (),
     seed: int | None = None,
     time: str | None = None,
     action: str = "action",
@@ -70,68 +84,111 @@ def evaluate(
 ) -> Evaluation:
     """Estimate the objective and every constraint's level for a copy of the bandit, over the rows of a log.
 
-    `log` is a path, a data frame or a mapping of columns; `time`, `action` and `probability` name its columns.
+    log: a path, a data frame or a mapping of columns. `time`, `action` and `probability` name its columns.
+    baseline: the action or the rule over which lifts are measured. The default is the logged decisions.
+    frozen: judge the bandit as it stands, which learns nothing from the log.
+    rules: columns that each hold the action which some other policy would take, to be judged too.
+
     A log that cannot support the estimate is refused with a ValueError that says why.
     """
     if not isinstance(bandit, Bandit):
         raise TypeError(f"evaluate takes a Bandit, not a {type(bandit).__name__}")
-    seed = framing.seeds(bandit, seed, 1)[0]
-    rows = read_log(log, bandit, time, action=action, probability=probability)
-    actions = bandit.actions or ()
-    limits = framing.limits_of(bandit, actions, rows.contexts, rows.outcomes, rows.times)
-    opinions = rehearse(bandit, rows, seed, [limit.of for limit in limits if isinstance(limit.of, int)])
-    support.check(actions, rows, opinions)
+    seed = seeds(bandit, seed, 1)[0]
+    rows = read_log(log, bandit, time, action=action, probability=probability, rules=rules)
+    judge = _Judge(bandit, rows, baseline)
+    target, choices = replay.rehearse(bandit, rows, seed, judge.quantities, frozen)
+    support.check(rows, target, "the bandit")
+    robust = estimators.terms(rows, target, judge.quantities)
+    normalised = estimators.terms(rows, replace(target, predicted={}), judge.quantities)
+    logged = judge.score("As logged", judge.logged, happened=True)
+    by_rule = {name: judge.score(f"Rule {name}", judge.following(name, rule)) for name, rule in rows.rules.items()}
+    always, unsupported = judge.single_actions() if bandit.actions else ({}, [])
+    base = logged if baseline is None else (always | by_rule)[judge.baseline]
 
-    weights, decided, ones = opinions.weights, opinions.chances[DECIDED], np.ones(len(rows))
-    robust: dict[Quantity, Terms] = {}
-    normalised, logged, notes = dict(robust), dict(robust), framing.notes_on(limits)
-    for share, chances in opinions.chances.items():  # known exactly, so they need no weighting
-        robust[share] = normalised[share] = Terms(chances, floor=0)
-        logged[share] = Terms(ones if share == DECIDED else ones * (rows.actions == share))
-    for name, values in rows.outcomes.items():
-        stands_for = support.observation_weights(name, values, rows, weights)
-        robust[name] = normalised[name] = estimators.self_normalised(values, weights * stands_for, decided)
-        if (predicted := opinions.predicted[name]).any():  # an outcome that is only tracked has no model
-            robust[name] = estimators.doubly_robust(values, weights * stands_for, opinions.expected[name], predicted)
-        logged[name] = estimators.self_normalised(values, stands_for, ones)
-        if missing := int(np.isnan(values).sum()):
-            notes.append(f"{name!r} is missing in {missing:,} rows, which are taken to be like their action's others.")
-    if not decided.all():
-        notes.append(REFUSALS)
-
-    scores = (
-        _score("Bandit, doubly robust", robust, limits),
-        _score("Bandit, self-normalised", normalised, limits),
-        _score("As logged", logged, limits, happened=True),
-    )
-    steps = steps_of(len(rows))
-    timeline = Timeline(steps, rows.times)
-    earned = [running_mean(each[bandit.objective].values, steps) for each in (robust, logged)]
+    learning = "learns nothing from the log" if frozen else "decides on each row, and only then learns from that row"
+    notes = [f"The bandit {learning}. Intervals are 95%, and lifts are over the policy {base.policy!r}."]
+    notes += support.notes(rows, unsupported) + [REFUSALS] * (not target.expected[DECIDED].all())
+    timeline, steps = Timeline(len(rows), rows.times), steps_of(len(rows))
+    earned = [running_mean(each[bandit.objective].values, steps) for each in (robust, judge.logged)]
+    ours = judge.score("Bandit, doubly robust", robust)
     charts = [
-        *_intervals(scores, bandit.objective, limits),
-        timeline.objective(bandit.objective, earned[:1], {"As logged": earned[1]}, scores[0].policy),
-        timeline.mix(actions, opinions.choices),
+        timeline.objective(bandit.objective, earned[:1], {logged.policy: earned[1]}, ours.policy),
+        timeline.mix(rows.names, choices),
     ]
-    size = estimators.effective_size(weights)
-    return Evaluation(len(rows), size, bandit.objective, bandit.maximizes, *scores, limits, charts, notes)
+    return Evaluation(
+        *(len(rows), bandit.objective, bandit.maximizes, ours, always, judge.limits),
+        effective_sample_size=support.effective_size(target.weights),
+        self_normalised=judge.score("Bandit, self-normalised", normalised),
+        logged=logged,
+        rules=by_rule,
+        baseline=base,
+        _charts=charts,
+        _notes=notes,
+    )
 
 
-def _score(policy: str, scores: dict[Quantity, Terms], limits: Sequence[Limit], happened: bool = False) -> Score:
-    totals = {name: each.total() for name, each in scores.items() if isinstance(name, str)}
-    levels = {limit.name: estimators.level(limit, scores) for limit in limits}
-    if happened:  # whether the log kept a limit is a fact, and no estimate
-        levels = {name: Estimate(level.mean, level.mean, level.mean) for name, level in levels.items()}
-    broken, unclear = [], []
-    for limit in limits:
-        mean, low, high = levels[limit.name]
-        if limit.excess(low) > 0 or limit.excess(high) < 0:
-            broken.append(limit.breach(mean))
-        elif limit.excess(low) or limit.excess(high):
-            unclear.append(limit.label)
-    verdict = f"no: {listed(broken)}" if broken else f"unclear for {listed(unclear)}" if unclear else "yes"
-    refused = float(np.sum(1 - scores[DECIDED].values))
-    kept = False if broken else None if unclear else True
-    return Score(policy, totals, levels, Estimate(refused, refused, refused), kept, verdict)
+def single_actions(bandit: Bandit, log: Log) -> tuple[Sequence[Limit], list[Score]]:
+    """The bandit's limits on the log, and the scores of the single actions that it supports."""
+    judge = _Judge(bandit, log, None)
+    return judge.limits, list(judge.single_actions()[0].values())
+
+
+class _Judge:
+    """Scores policies on one log, each with its lift over the baseline."""
+
+    def __init__(self, bandit: Bandit, log: Log, baseline: Any) -> None:
+        limits = limits_of(bandit.constraints, Rows(log.names, log.contexts, log.outcomes, log.times, bandit.horizon))
+        self.log, self.limits = log, limits
+        limited = [quantity for limit in limits for quantity in (limit.of, limit.per) if quantity is not None]
+        by_action = [ByAction(DECIDED)] * any(isinstance(quantity, ByAction) for quantity in limited)
+        self.quantities: list[Quantity] = list(dict.fromkeys([DECIDED, *log.outcomes, *limited, *by_action]))
+        self.available = None
+        if log.offers and not (available := log.offers.available()).all():
+            self.available = sparse.diags_array(1 / available.sum(1)) @ sparse.csr_array(available)
+        self.logged = self.base = estimators.terms(log, replay.as_logged(log, self.quantities), self.quantities)
+        policies = {str(name): name for name in (*log.names, *log.rules)}
+        self.baseline: Any = policies.get(str(baseline))
+        if baseline is not None:
+            if self.baseline is None:
+                raise unknown("action or rule for the baseline", baseline, policies)
+            rule = log.rules.get(self.baseline)
+            self.base = self.always(self.baseline) if rule is None else self.following(self.baseline, rule)
+
+    def following(self, name: Any, rule: Any) -> dict[Quantity, Terms]:
+        target = replay.following(rule, self.log, self.available, self.quantities)
+        support.check(self.log, target, f"the policy {name!r}")
+        return estimators.terms(self.log, target, self.quantities)
+
+    def always(self, action: Any) -> dict[Quantity, Terms]:
+        return self.following(action, np.full(len(self.log), self.log.names.index(action)))
+
+    def single_actions(self) -> tuple[dict[Any, Score], list[Any]]:
+        """Also return the actions that have no estimate."""
+        names, scores = self.log.names, {}
+        commonest = np.argsort(-np.bincount(self.log.actions + 1, minlength=len(names) + 1)[1:], kind="stable")
+        wanted = {self.baseline, *(names[place] for place in commonest[:_MOST_SINGLE_ACTIONS])}
+        for name in filter(wanted.__contains__, names):
+            with suppress(support.Unsupported):
+                scores[name] = self.score(f"Always {name}", self.always(name))
+        return scores, [name for name in names if name not in scores]
+
+    def score(self, policy: str, terms: dict[Quantity, Terms], happened: bool = False) -> Score:
+        totals = {name: terms[name].total() for name in self.log.outcomes}
+        lift = {name: intervals.difference(terms[name], self.base[name]) for name in totals}
+        levels = {limit.name: intervals.level(limit, terms) for limit in self.limits}
+        if happened:  # whether the log kept a limit is a fact, and no estimate
+            levels = {name: Estimate(level.mean, level.mean, level.mean) for name, level in levels.items()}
+        broken, unclear = [], []
+        for limit in self.limits:
+            mean, low, high = levels[limit.name]
+            if limit.excess(low) > 0 or limit.excess(high) < 0:
+                broken.append(limit.breach(mean))
+            elif limit.excess(low) or limit.excess(high):
+                unclear.append(str(limit))
+        verdict = f"no: {listed(broken)}" if broken else f"unclear for {listed(unclear)}" if unclear else "yes"
+        refused = float(np.sum(1 - terms[DECIDED].values))
+        kept = False if broken else None if unclear else True
+        return Score(policy, totals, levels, Estimate(refused, refused, refused), kept, verdict, lift)
 
 
 def _intervals(scores: Sequence[Score], objective: str, limits: Sequence[Limit]) -> list[Chart]:
@@ -140,10 +197,12 @@ def _intervals(scores: Sequence[Score], objective: str, limits: Sequence[Limit])
             Line(score.policy, [place], *np.array(estimate)[:, None])
             for place, (score, estimate) in enumerate(zip(scores, estimates, strict=True))
         ]
-        lines += [Line("Limit", [-0.5, 2.5], [bound] * 2, reference=True) for bound in bounds if np.isfinite(bound)]
+        ends = [-0.5, len(scores) - 0.5]
+        lines += [Line("Limit", ends, [bound] * 2, reference=True) for bound in bounds if np.isfinite(bound)]
         return Chart(title, "", ylabel, lines)
 
-    return [chart(f"Total {objective}", "Estimate and 95% interval", [s.totals[objective] for s in scores], ())] + [
+    lifts = [(score.lift or {})[objective] for score in scores]
+    return [chart(f"Lift in {objective}", "Estimate and 95% interval", lifts, ())] + [
         chart(f"{each.kind.capitalize()}: {each.name}", "Level", [s.levels[each.name] for s in scores], each.bounds)
         for each in limits
     ]

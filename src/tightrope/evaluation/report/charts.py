@@ -2,7 +2,6 @@
 
 import io
 import math
-import textwrap
 import threading
 import warnings
 from collections.abc import Sequence
@@ -12,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from rich.cells import cell_len, chop_cells
 
 if TYPE_CHECKING:  # Matplotlib is slow to import, and most runs draw nothing
     from matplotlib.axes import Axes
@@ -20,6 +20,8 @@ if TYPE_CHECKING:  # Matplotlib is slow to import, and most runs draw nothing
 # Okabe and Ito's colours stay apart for colour-blind readers.
 _COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#7b5ea7", "#8c6d31", "#b8b000")
 _INK, _GREY, _PALE, _GRID = "#1f2933", "#66707a", "#b4bcc4", "#e4e7eb"
+_WIDTH, _HEIGHT, _LEGEND_LINE = 5.6, 3.5, 0.2  # in inches
+_LEGEND_LETTERS = 64
 _settings_lock = threading.Lock()  # Matplotlib's settings are global
 
 
@@ -81,10 +83,34 @@ def _figure(charts: Sequence[Chart], colours: dict[str, str]) -> "Figure":
     from matplotlib.figure import Figure
 
     columns, rows = 2 if len(charts) > 1 else 1, max(1, math.ceil(len(charts) / 2))
-    result = Figure(figsize=(5.6 * columns, 3.8 * rows), layout="constrained")
+    legends = [_legend(chart) for chart in charts]
+    lines = [sum(1 + label.count("\n") for label in labels) / across for labels, across in legends] or [0]
+    heights = [_HEIGHT + _LEGEND_LINE * math.ceil(max(lines[row * columns :][:columns])) for row in range(rows)]
+    result = Figure(figsize=(_WIDTH * columns, sum(heights)), layout="constrained")
+    grid = result.add_gridspec(rows, columns, height_ratios=heights)
     for place, chart in enumerate(charts):
-        _draw(result.add_subplot(rows, columns, place + 1), chart, colours)
+        _draw(result.add_subfigure(grid[place]).add_subplot(), chart, colours)
     return result
+
+
+def _legend(chart: Chart) -> tuple[list[str], int]:
+    """The labels, and how many fit side by side."""
+    labels = [_fitted(line.label, _LEGEND_LETTERS) for line in chart.lines]
+    if any(cell_len(label) > len(label) for label in labels):  # Matplotlib may have no font to measure these with
+        return labels, 1
+    return labels, max(1, 80 // (max(map(len, labels), default=0) + 7))
+
+
+def _fitted(words: str, width: int) -> str:
+    """In at most two lines. What is cut is the middle, since long names often differ only in their ends."""
+    words = "".join(letter if letter.isprintable() else " " for letter in words)
+    if cell_len(words) <= width:
+        return words
+    first = chop_cells(words, width)[0]
+    if len(whole_words := first.rpartition(" ")[0]) > len(first) / 2:
+        first = whole_words
+    rest = words[len(first) :].lstrip()
+    return f"{first}\n{rest if cell_len(rest) <= width else '…' + chop_cells(rest[::-1], width - 1)[0][::-1]}"
 
 
 def _svg(drawn: "Figure") -> str:
@@ -107,27 +133,24 @@ def _draw(axes: "Axes", chart: Chart, colours: dict[str, str]) -> None:
         handles = [_curve(axes, line, shade) for line, shade in zip(chart.lines, shades, strict=True)]
     _frame(axes, chart)
     texts = [
-        (axes.set_title("", loc="left", fontsize=11, fontweight="bold", color=_INK, pad=10), chart.title, 56),
+        (axes.set_title("", loc="left", fontsize=11, fontweight="bold", color=_INK, pad=10), chart.title, 50),
         (axes.set_xlabel("", fontsize=9, color=_GREY), chart.xlabel, 70),
         (axes.set_ylabel("", fontsize=9, color=_GREY), chart.ylabel, 40),
     ]
     if handles:
-        longest = min(max(len(line.label) for line in chart.lines), 36)
-        legend = axes.legend(
+        legend = axes.figure.legend(
             handles,
             ["."] * len(handles),  # the real labels go in afterwards, or those that start with _ would be dropped
-            loc="upper center",
-            bbox_to_anchor=(0.5, -0.16 if chart.xlabel else -0.02),
-            ncols=max(1, 84 // (longest + 7)),
+            loc="outside lower left",
+            ncols=_legend(chart)[1],
             frameon=False,
             fontsize=8.5,
             columnspacing=1.2,
             handletextpad=0.5,
         )
-        texts += [(text, line.label, 36) for text, line in zip(legend.get_texts(), chart.lines, strict=True)]
+        texts += [(text, line.label, _LEGEND_LETTERS) for text, line in zip(legend.texts, chart.lines, strict=True)]
     for text, words, width in texts:
-        printable = "".join(letter if letter.isprintable() else " " for letter in words)
-        text.set(text=textwrap.fill(printable, width, max_lines=2, placeholder="…"), parse_math=False, usetex=False)
+        text.set(text=_fitted(words, width), parse_math=False, usetex=False)
 
 
 def _curve(axes: "Axes", line: Line, colour: str) -> Any:

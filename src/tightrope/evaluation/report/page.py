@@ -8,6 +8,7 @@ from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from rich.cells import cell_len
 
 from tightrope.evaluation.report.charts import Chart, figure, svgs
 
@@ -32,6 +33,17 @@ _STYLE = """
   gap: 20px 28px; margin-top: 28px}
 .tightrope svg {width: 100%; height: auto}
 .tightrope p {color: #52606d; font-size: 14px; margin: 8px 0}
+@media (max-width: 700px) {
+  .tightrope {padding: 4px 8px 16px}
+  .tightrope .wide thead {display: none}
+  .tightrope .wide, .tightrope .wide tbody, .tightrope .wide tr {display: block}
+  .tightrope .wide tr {padding: 8px 0; border-bottom: 1px solid #e4e7eb}
+  .tightrope .wide tr td:nth-child(n) {display: flex; justify-content: space-between; gap: 16px; padding: 1px 0;
+    border: 0; text-align: right; white-space: normal}
+  .tightrope .wide td::before {content: attr(data-column); color: #66707a; text-align: left; font-weight: 400}
+  .tightrope .wide td:first-child {font-weight: 600}
+  .tightrope th, .tightrope td {padding: 6px; overflow-wrap: anywhere}
+}
 """
 
 
@@ -113,14 +125,19 @@ class Table:
         return [all(isinstance(row[place], kinds) for row in self.rows) for place in range(len(self.columns))]
 
     def html(self) -> str:
-        classes = [' class="words"' if wordy else "" for wordy in self.wordy()]
+        """On a phone, each row of a wide table becomes a list, in which a cell shows its own column's name."""
+        attributes = [
+            f'data-column="{escape(column)}"' + ' class="words"' * wordy
+            for column, wordy in zip(self.columns, self.wordy(), strict=True)
+        ]
 
         def row(tag: str, cells: Sequence[str]) -> str:
-            pairs = zip(classes, cells, strict=True)
-            return "<tr>" + "".join(f"<{tag}{kind}>{escape(cell)}</{tag}>" for kind, cell in pairs) + "</tr>"
+            pairs = zip(attributes, cells, strict=True)
+            return "<tr>" + "".join(f"<{tag} {each}>{escape(cell)}</{tag}>" for each, cell in pairs) + "</tr>"
 
         head, body = row("th", self.columns), "\n".join(row("td", cells) for cells in self.texts())
-        return f'<h2>{escape(self.title)}</h2><div class="table"><table><thead>{head}</thead>{body}</table></div>'
+        wide = ' class="wide"' * (len(self.columns) > 3 or any(self.wordy()[1:]))
+        return f'<h2>{escape(self.title)}</h2><div class="table"><table{wide}><thead>{head}</thead>{body}</table></div>'
 
 
 @dataclass(frozen=True)
@@ -165,10 +182,14 @@ class Report:
         lines = [self.title]
         for table in self.tables:
             rows = [table.columns, *table.texts()]
-            widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-            layout = [f"{'<' if wordy else '>'}{width}" for wordy, width in zip(table.wordy(), widths, strict=True)]
-            lines += ["", table.title, *("  ".join(map(format, row, layout)).rstrip() for row in rows)]
+            widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+            lines += ["", table.title, *("  ".join(map(_padded, row, widths, table.wordy())).rstrip() for row in rows)]
         return "\n".join([*lines, "", *self.notes]).rstrip()
+
+
+def _padded(cell: str, width: int, to_left: bool) -> str:
+    spaces = " " * (width - cell_len(cell))
+    return cell + spaces if to_left else spaces + cell
 
 
 class Result:

@@ -7,20 +7,27 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tightrope.evaluation.backtest.replay import PERIODS_TRACED
-from tightrope.evaluation.limits import BudgetLimit, Ints, Limit
 from tightrope.evaluation.report.charts import Chart, Line
 from tightrope.evaluation.trials import Floats, interval
 
+_STEPS = 200
 _LINES_SHOWN = 8
+
+
+def steps_of(rounds: int) -> Any:
+    """Each round's step. Curves are drawn through the ends of the steps."""
+    return np.arange(rounds) * min(_STEPS, rounds) // rounds
+
+
+def running_mean(values: Floats, steps: Any) -> Floats:
+    return np.asarray(np.bincount(steps, values).cumsum() / np.bincount(steps).cumsum())
 
 
 class Timeline:
     """The x axis is the round, or the time where there is a clock. Curves come as (trials, steps)."""
 
-    def __init__(self, steps: Ints, times: Floats | None) -> None:
-        self.ends = np.bincount(steps).cumsum()
-        self.times = times
+    def __init__(self, rounds: int, times: Floats | None) -> None:
+        self.ends = np.bincount(steps_of(rounds)).cumsum()
         self.x: Any = self.ends if times is None else _dates(times[self.ends - 1])
         self.xlabel = "Round" if times is None else "Time (UTC)"
 
@@ -29,30 +36,27 @@ class Timeline:
         lines += [Line(rival, self.x, curve, dashed=True) for rival, curve in rivals.items()]
         return Chart(f"Objective: {name}", self.xlabel, "Mean per round so far", lines, ylim=_settled(lines))
 
-    def limit(self, limit: Limit, curves: ArrayLike) -> Chart:
-        title = f"{limit.kind.capitalize()}: {limit.name}"
-        if isinstance(limit, BudgetLimit) and limit.starts is not None and len(limit.sizes) > PERIODS_TRACED:
-            x = _dates(limit.starts)
-            lines = [_band("Bandit", x, curves, dots=len(x) <= 40), _bound("Limit", x, limit.high)]
-            highest = max(limit.high, np.max(curves))
-            ylim = (0, 1.08 * highest) if np.min(curves) >= 0 and highest > 0 else None
-            return Chart(title, "Start of period (UTC)", "Spent in the period", lines, ylim=ylim)
+    def level(
+        self, title: str, ylabel: str, curves: ArrayLike, bounds: Sequence[float], pace: Floats | None = None
+    ) -> Chart:
+        """`pace` has, for each round, what an even pace would have spent."""
         lines = [_band("Bandit", self.x, curves)]
-        lines += [_bound("Limit", self.x, bound) for bound in limit.bounds if math.isfinite(bound)]
-        if isinstance(limit, BudgetLimit):
-            even = limit.so_far(limit.high / limit.sizes[limit.groups])[self.ends - 1]
-            pace = Line("Even pace", self.x, even, dashed=True, reference=True)
-            return Chart(title, self.xlabel, "Spent so far", [*lines, pace])
-        words = {"parity": "Widest gap so far", "share": "Share so far"}.get(limit.kind, "Mean so far")
-        words = (
-            f"{limit.of} per {limit.per} so far" if limit.kind == "average" and isinstance(limit.per, str) else words
-        )
-        return Chart(title, self.xlabel, words, lines, ylim=_settled(lines))
+        lines += [_bound("Limit", self.x, bound) for bound in bounds if math.isfinite(bound)]
+        if pace is None:
+            return Chart(title, self.xlabel, ylabel, lines, ylim=_settled(lines))
+        even = Line("Even pace", self.x, pace[self.ends - 1], dashed=True, reference=True)
+        return Chart(title, self.xlabel, ylabel, [*lines, even])
 
-    def price(self, limit: Limit, curves: ArrayLike, objective: str) -> Chart:
+    def by_period(self, title: str, ylabel: str, starts: Floats, curves: ArrayLike, bound: float) -> Chart:
+        x, highest = _dates(starts), max(bound, np.max(curves))
+        lines = [_band("Bandit", x, curves, dots=len(x) <= 40), _bound("Limit", x, bound)]
+        ylim = (0, 1.08 * highest) if 0 < highest < math.inf else None
+        return Chart(title, "Start of period (UTC)", ylabel, lines, ylim=ylim)
+
+    def price(self, name: str, curves: ArrayLike, objective: str) -> Chart:
         lines = [_band("Bandit", self.x, curves)]
         ylabel = f"{objective} per unit eased"
-        return Chart(f"Shadow price: {limit.name}", self.xlabel, ylabel, lines, ylim=_settled(lines, 0))
+        return Chart(f"Shadow price: {name}", self.xlabel, ylabel, lines, ylim=_settled(lines, 0))
 
     def mix(self, actions: Sequence[Any], choices: Floats) -> Chart:
         """`choices` is (steps, actions + 1), and its last column counts refusals."""
