@@ -44,3 +44,11 @@ def test_codes_keep_their_zeros_however_late_they_come(save):
     assert spec.categorical == ["zip"]
     assert read_rounds(path, spec).contexts["zip"].to_list() == codes
     assert read_table(path).row(-1) == ("01067", 10, 1)
+
+
+def test_prompts_are_text_and_ids_are_left_out():
+    rows = range(500)
+    table = {"prompt": [f"what is {n} times four?" for n in rows], "user": [f"u{n}" for n in rows], "reward:a": rows}
+    spec = Spec.from_toml(draft_spec(table))
+    assert (spec.features, spec.text, spec.build().settings["text"]) == (["prompt"], ["prompt"], ("prompt",))
+    assert read_rounds(table, spec).contexts["prompt"][7] == "what is 7 times four?"

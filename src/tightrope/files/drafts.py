@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from tightrope.bandit.inputs.leaks import leaking
+from tightrope.bandit.inputs.words import looks_like_text
 from tightrope.bandit.log_columns import ACTION_FEATURES, AMONG, RESERVED
 from tightrope.bandit.log_offers import named_in
 from tightrope.files.cells import are_codes, are_records, folded
@@ -43,6 +44,7 @@ def draft_spec(source: Any, *, action: str = "action", probability: str = "proba
         left_out |= dict.fromkeys(late, "follows the chosen action, so it was measured afterwards")
     features = {name: table.column(name) for name in others if name not in left_out}
     codes = [name for name, column in features.items() if are_codes(column)]
+    texts = [name for name, column in features.items() if _is_text(column)]
     unnamed = ACTION_FEATURES in table.frame and (AMONG not in table.frame or len(actions) > _MOST_NAMED)
     lines = [
         f"# A starting spec for {_toml(table.name)}. The objective and the limits are guesses: check them.",
@@ -54,6 +56,7 @@ def draft_spec(source: Any, *, action: str = "action", probability: str = "proba
         f"features = {_toml(list(features))}",
         *(f"# Left out: {_toml(name)}, which {why}." for name, why in left_out.items()),
         f"{'' if codes else '# '}categorical = {_toml(codes)}  # numbers that are labels, such as postal codes",
+        *([f"text = {_toml(texts)}  # free text, such as a prompt"] if texts else []),
         "",
         f"# horizon = {rounds}  # the decisions that a budget must last; a backtest takes the table's length",
     ]
@@ -139,9 +142,17 @@ def _unfit(table: Table, name: str) -> str | None:
         return "holds lists of other things than numbers"
     if folded(name) in ("id", "round"):
         return "only numbers the rows"
-    if column.dtype == pl.String and column.n_unique() > max(_MOST_LABELS, len(column) / 2):
-        return "has a different text in most rows"
+    if column.dtype == pl.String and column.n_unique() > max(_MOST_LABELS, len(column) / 2) and not _is_text(column):
+        return "has a different label in most rows"
     return "is empty" if column.null_count() == len(column) else None
+
+
+def _is_text(column: pl.Series) -> bool:
+    """Strings of words that seldom repeat."""
+    if column.dtype != pl.String:
+        return False
+    sample = column.drop_nulls().head(_MOST_LABELS)
+    return 2 * sum(map(looks_like_text, sample.unique())) > len(sample)
 
 
 def _first(names: Sequence[str] | dict[str, Any], words: set[str]) -> str | None:

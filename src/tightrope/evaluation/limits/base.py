@@ -116,7 +116,8 @@ class Limit:
             [end.reduce(each, axis=-1, initial=np.nan) for each in (values, like)] for end in (np.fmax, np.fmin)
         )
         with np.errstate(invalid="ignore"):
-            return np.where(math.isinf(self.high) | (self.low - bottom > top - self.high), least, most)
+            from_below = math.isinf(self.high) | (self.low - bottom > top - self.high)
+        return np.asarray(np.where(from_below, least, most))
 
     def interval(self, mean: Floats, low: Floats, high: Floats) -> Estimate:
         """The level's, from intervals that hold for all the accounts at once."""
