@@ -1,21 +1,25 @@
-"""Durable decisions a second, beside an empty endpoint on the same FastAPI and uvicorn. It needs wrk.
+"""Durable decisions a second beside empty endpoints, and one bandit's p99 while another refits. It needs wrk.
 
-    python benchmarks/service_speed.py [--rounds 5] [--seconds 3] [--folder DIR]
+    python -m benchmarks.service_speed [--rounds 3] [--seconds 2] [--only rates|isolation|restarts]
 
-Short runs alternate, so that a change in the machine's load falls on each alike. The state goes under --folder, which
-should be on the disk that you mean to measure.
+Short runs alternate, so that a change in the machine's load falls on each alike. The state goes in the temporary
+folder, which TMPDIR should put on the disk that you mean to measure.
 """
 
 import argparse
 import json
+import random
 import subprocess
 import sys
 import tempfile
+import threading
 import time
-from contextlib import contextmanager
+import urllib.request
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from statistics import median
 
+from benchmarks import postgres
 from tightrope.service.client import Client
 
 SPEC = """
@@ -29,7 +33,17 @@ total = 100_000_000
 max_cost = 1
 """
 CONTEXT = {"topic": "math", "tokens": 212, "turns": 3, "has_code": False}
+SERVE = "import tightrope.cli; tightrope.cli.main()"
+# The service's own app, whose route gets its reply at once: no bandit, no thread and no log.
 EMPTY = """
+import tightrope.cli, tightrope.service.worker
+async def empty(self, job):
+    return 200, b"{}"
+tightrope.service.worker.Worker.run = empty
+tightrope.cli.main()
+"""
+# The least that FastAPI can do. It does not read the request.
+BARE = """
 import sys, fastapi
 from tightrope.service.server import listen, web_server
 app = fastapi.FastAPI(openapi_url=None)
@@ -58,18 +72,14 @@ end
 
 
 @contextmanager
-def running(folder, code, *arguments):
+def running(folder, code, state):
     """A server's address, for as long as it runs."""
-    with subprocess.Popen([sys.executable, "-c", code, *arguments], cwd=folder, stderr=subprocess.PIPE) as server:
+    command = [sys.executable, "-c", code, "serve", "demo.toml", "heavy.toml", "--state", state, "--port", "0"]
+    with subprocess.Popen(command, cwd=folder, stderr=subprocess.PIPE) as server:
         try:
             yield next(line for line in server.stderr if b"http://" in line).decode().split()[-1]
         finally:
             server.kill()
-
-
-def service(folder):
-    command = ["serve", "demo.toml", "--state", "state", "--port", "0"]
-    return running(folder, "import tightrope.cli; tightrope.cli.main()", *command)
 
 
 def load(url, script, connections, seconds):
@@ -80,63 +90,113 @@ def load(url, script, connections, seconds):
     return figures
 
 
-def compare(folder, empty, durable, rounds, seconds):
-    (folder / "plain.lua").write_text(LOAD % json.dumps({"context": CONTEXT}))
-    (folder / "keys.lua").write_text(LOAD % json.dumps({"context": CONTEXT}) + KEYS)
-    cases = {"empty": (empty, "plain.lua"), "decide": (durable, "plain.lua"), "decide, keyed": (durable, "keys.lua")}
-    print(f"{'':14}{'clients':>8}{'a second':>10}{'of empty':>10}{'p50 ms':>8}{'p99 ms':>8}")
-    for connections in (64, 1):
-        runs = {name: [] for name in cases}
+def rates(folder, urls, rounds, seconds):
+    print(f"{'':12}{'key':>4}{'clients':>8}{'a second':>10}{'of empty':>10}{'p50 ms':>8}{'p99 ms':>8}")
+    for connections, script, length in (64, "plain.lua", seconds), (64, "keys.lua", seconds), (1, "keys.lua", 1):
+        runs = {name: [] for name in urls}
         for _ in range(rounds):
-            for name, (url, script) in cases.items():
-                runs[name].append(load(url, folder / script, connections, seconds))
+            for name, url in urls.items():
+                runs[name].append(load(url, folder / script, connections, length))
         for name, results in runs.items():
             rate, p50, p99 = map(median, zip(*results, strict=True))
             share = median(ours[0] / theirs[0] for ours, theirs in zip(results, runs["empty"], strict=True))
-            print(f"{name:14}{connections:8}{rate:10,.0f}{share:10.0%}{p50:8.2f}{p99:8.2f}")
+            key = "yes" if script == "keys.lua" else "no"
+            print(f"{name:12}{key:>4}{connections:8}{rate:10,.0f}{share:10.0%}{p50:8.2f}{p99:8.2f}")
 
 
-def time_client(client):
-    began = time.perf_counter()
-    for _ in range(500):
-        client.learn(client.decide(CONTEXT), quality=1, usd=0.5)
-    print(f"Client, decide and learn: {(time.perf_counter() - began) / 500 * 1e6:,.0f} µs")
-    began = time.perf_counter()
-    for _ in range(20):
-        client.learn_many(client.decide_many([CONTEXT] * 1000), quality=[1] * 1000, usd=[0.5] * 1000)
-    print(f"Client, in batches of 1,000: {(time.perf_counter() - began) / 20_000 * 1e6:,.0f} µs a decision")
+@contextmanager
+def refitting(url, waits):
+    """Keep the other bandit learning from 1,536-number embeddings, and note how long each of its rounds takes."""
+    rng, stop = random.Random(0), threading.Event()
+    vectors = [[round(rng.gauss(0, 0.025), 8) for _ in range(1536)] for _ in range(400)]
+    texts = [json.dumps({"embedding": vector}) for vector in vectors]  # beforehand, to leave the cores to the server
+
+    def post(call, body):
+        headers = {"Content-Type": "application/json"}
+        with urllib.request.urlopen(
+            urllib.request.Request(f"{url}/v1/bandits/heavy/{call}", body.encode(), headers)
+        ) as r:
+            return json.load(r)
+
+    def work():
+        while not stop.is_set():
+            rows, began = rng.sample(range(len(vectors)), 4), time.perf_counter()
+            ids = post("decide_many", f'{{"contexts": [{",".join(texts[row] for row in rows)}]}}')["ids"]
+            outcomes = {"quality": [float(vectors[row][0] > 0) for row in rows], "usd": [0.5] * len(rows)}
+            post("learn_many", json.dumps({"ids": ids, "outcomes": outcomes}))
+            waits.append(time.perf_counter() - began)
+
+    thread = threading.Thread(target=work)
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()
 
 
-def time_restarts(folder):
+def isolation(folder, name, url, rounds, seconds):
+    with refitting(url, first := []):  # past any compiling
+        while len(first) < 30:
+            time.sleep(0.1)
+    for connections in 64, 8:
+        alone, beside, waits = [], [], []
+        for _ in range(rounds):
+            alone.append(load(url, folder / "plain.lua", connections, seconds)[2])
+            with refitting(url, waits):
+                beside.append(load(url, folder / "plain.lua", connections, seconds)[2])
+        print(
+            f"{name}, {connections} clients: p99 {median(alone):.1f} ms alone, and {median(beside):.1f} ms beside a "
+            f"bandit that learned {4 * len(waits):,} embeddings, whose longest round took {max(waits) * 1e3:,.0f} ms"
+        )
+
+
+def restarts(folder):
     """Each server is killed, so the next one has to replay the end of the log."""
-    (folder / "demo.toml").write_text(SPEC)
     made = 0
-    for size in (10_000, 100_000, 1_000_000, None):
+    for size in (10_000, 100_000, 500_000, None):
         began = time.perf_counter()
-        with service(folder) as url, Client(url, "demo") as client:
+        with running(folder, SERVE, "restarts") as url, Client(url, "demo") as client:
             client.decide(CONTEXT)
             print(f"Start to first decision, {2 * made:,} events in the log: {time.perf_counter() - began:.1f} s")
+            began, before = time.perf_counter(), made
             while size and made < size:
                 client.learn_many(client.decide_many([CONTEXT] * 1000), quality=[1] * 1000, usd=[0.5] * 1000)
                 made += 1000
+            if size:
+                print(
+                    f"Decided and learned in batches: {(made - before) / (time.perf_counter() - began):,.0f} a second"
+                )
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--seconds", type=int, default=3)
-    parser.add_argument("--folder", type=Path, default=Path.cwd())
-    parser.add_argument("--restarts", action="store_true", help="time restarts as the log grows, instead")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--seconds", type=int, default=2)
+    parser.add_argument("--only", choices=["rates", "isolation", "restarts"])
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory(dir=options.folder.resolve()) as temporary:
-        folder = Path(temporary)
-        if options.restarts:
-            return time_restarts(folder)
-        (folder / "demo.toml").write_text(SPEC)
-        with running(folder, EMPTY) as empty, service(folder) as durable, Client(durable, "demo") as client:
-            client.learn(client.decide(CONTEXT), quality=1, usd=0.5)  # a first run compiles
-            time_client(client)
-            return compare(folder, empty, durable, options.rounds, options.seconds)
+    with tempfile.TemporaryDirectory() as temporary, ExitStack() as stack:
+        folder, script = Path(temporary), LOAD % json.dumps({"context": CONTEXT})
+        for name, text in {
+            "demo.toml": SPEC,
+            "heavy.toml": SPEC,
+            "plain.lua": script,
+            "keys.lua": script + KEYS,
+        }.items():
+            (folder / name).write_text(text)
+        if options.only == "restarts":
+            return restarts(folder)
+        states = {"SQLite": "state", "PostgreSQL": stack.enter_context(postgres.cluster()).url()}
+        urls = {name: stack.enter_context(running(folder, SERVE, state)) for name, state in states.items()}
+        for url in urls.values():
+            with Client(url, "demo", patience=300) as client:
+                client.learn(client.decide(CONTEXT), quality=1, usd=0.5)  # a first run compiles
+        if options.only != "isolation":
+            with running(folder, BARE, "none") as bare, running(folder, EMPTY, "empty") as empty:
+                rates(folder, {"bare": bare, "empty": empty} | urls, options.rounds, options.seconds)
+        if options.only != "rates":
+            isolation(folder, "SQLite", urls["SQLite"], options.rounds, options.seconds)
+        return None
 
 
 if __name__ == "__main__":

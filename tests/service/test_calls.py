@@ -10,15 +10,17 @@ import polars as pl
 import pytest
 
 import tightrope as tr
-from tests.service.conftest import SPEC
+from tests.service.conftest import SPEC, on_both
 from tightrope.files.specs import Spec
 
+pytestmark = on_both
 FORGETFUL = "expire_after = 3\n" + SPEC
 
 
 def same_status(client, twin):
     ours, theirs = client.status(), asdict(twin.status())
-    assert {**vars(ours), "constraints": list(map(vars, ours.constraints))} == theirs | {"menu": list(twin.actions)}
+    about = {"menu": list(twin.actions), "objective": "quality", "maximizes": True}
+    assert {**vars(ours), "constraints": list(map(vars, ours.constraints))} == theirs | about
 
 
 def test_every_call_matches_a_local_bandit_across_restarts(start):
@@ -151,6 +153,20 @@ def test_lookup(start, id):
     assert record["outcomes"] == {"usd": {"small": 1, "large": 3}[decision.action], "quality": 0.5}
     with pytest.raises(tr.UnknownDecision, match="no decision with the id 'other'"):
         client.lookup("other")
+
+
+def test_booleans_are_outcomes_and_ids_are_as_long_as_a_bandits(start):
+    service, id = start(), "x" * 256
+    service.client.decide_many(2, ids=[id, "other"])
+    assert service.http.post("learn", json={"id": id, "outcomes": {"quality": True, "usd": 0.5}}).is_success
+    assert service.http.post("learn_many", json={"ids": ["other"], "outcomes": {"quality": [True]}}).is_success
+    assert service.client.status().totals == {"quality": 2, "usd": 0.5}
+
+
+def test_known_outcomes_by_action_where_actions_are_numbers(start):
+    spec = SPEC.replace('["small", "large"]', "[7, 8]")
+    decision = start(spec).client.decide(known={"usd": {7: 1, 8: 2}})
+    assert start(spec).client.status().totals["usd"] == decision.action - 6
 
 
 def test_a_refused_batch_of_outcomes_takes_none(start):

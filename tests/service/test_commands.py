@@ -106,6 +106,30 @@ def test_what_csv_would_change_is_refused_and_parquet_keeps(start, run, tmp_path
     assert export.pl.read_parquet("log.parquet")["key"].to_list() == [value]
 
 
+@pytest.mark.parametrize("log_text", ["false", "true"])
+def test_words_reach_the_disk_only_if_the_spec_asks(start, run, tmp_path, log_text):
+    text = f'text = ["prompt"]\nexplore = 0.5\nlog_text = {log_text}\n' + SPEC
+    client, twin = start(text).client, Spec.from_toml(text).build()
+    contexts = [
+        {"prompt": f"hello zebra{n % 9}", "note": f"my okapi is {n} years old", "plan": "pro"} for n in range(90)
+    ]
+    for each in client, twin:
+        each.warm_start([{"action": "small", "quality": 1, **contexts[0]}])
+        each.learn_many(each.decide_many(contexts * 3), quality=np.arange(270) % 2, usd=np.ones(270))
+    client = start(text).client
+    last = client.decide(contexts[0], explain=True)
+    assert last.explanation == twin.decide(contexts[0], explain=True).explanation
+    client.cancel(last)
+    assert run("export", "state", "log.csv").status == 0
+    assert (result := run("evaluate", "demo.toml", "log.csv")).status == 0, result.err
+    stored = b"".join(path.read_bytes() for path in [*tmp_path.glob("state/*/*"), tmp_path / "log.csv"])
+    assert (b"zebra" in stored, b"okapi" in stored, b'"pro"' in stored) == (
+        log_text == "true",
+        log_text == "true",
+        True,
+    )
+
+
 def test_odd_keys_cannot_block_an_export(start, run, monkeypatch):
     monkeypatch.setattr(export, "_CHUNK", 2)
     client = start('features = ["time"]\n' + SPEC).client
@@ -117,7 +141,7 @@ def test_odd_keys_cannot_block_an_export(start, run, monkeypatch):
 
 
 def test_export_and_lookup_name_what_is_wrong(start, run):
-    assert "not the state folder" in run("export", "nowhere", "log.csv").err
+    assert "not the state of a server" in run("export", "nowhere", "log.csv").err
     start()
     assert "no decisions" in run("export", "state", "log.csv").err
     assert "must end in" in run("export", "state", "log.txt").err

@@ -1,8 +1,10 @@
 """The status page, the list of requests and the metrics."""
 
+import html
 import itertools
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import time
@@ -11,46 +13,51 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.service.conftest import SPEC
+from tightrope.service.pages import status as status_page
 
 MARKUP = "<img src=x onerror=\"document.title='ran'\">$x^$"
 ODD = 'a "quote", a \\ and a\nnew line'
 
 
-def test_the_status_page_in_a_browser(start, tmp_path):
+def test_the_status_page_keeps_itself_current_in_a_browser(start, tmp_path, monkeypatch):
     if not (browser := shutil.which("chromium") or shutil.which("chromium-browser")):
         pytest.skip("Chromium is not installed")
     service = start(SPEC + '[[constraints]]\nkind = "average"\noutcome = "seconds"\nat_most = 2\nname = "<b>slow</b>"')
-    assert "<svg" not in service.http.get(service.url).text  # there is nothing to draw yet
-    service.keeper.journal._clock = itertools.count(time.time(), 30.0).__next__
+    service.runner.clock = itertools.count(time.time(), 30.0).__next__
     service.client.add_action(MARKUP)
     for _ in range(6):
-        service.client.learn_many(service.client.decide_many(10), quality=[1] * 10, usd=[2] * 10, seconds=[1] * 10)
+        batch = service.client.decide_many(10, among=[MARKUP])
+        service.client.learn_many(batch, quality=[1] * 10, usd=[2] * 10, seconds=[1] * 10)
+    pages, render = [], status_page.render
+
+    def render_and_lower_the_budget(*given, **named):
+        pages.append(render(*given, **named))
+        service.client.set_limit("usd", total=120)
+        return pages[-1]
+
+    monkeypatch.setattr(status_page, "render", render_and_lower_the_budget)
     flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking"
-    flags += " --disable-component-update --disable-sync --dump-dom"
+    flags += " --disable-component-update --disable-sync --virtual-time-budget=7000 --dump-dom"
     flags += " --no-sandbox" if hasattr(os, "geteuid") and os.geteuid() == 0 else ""
     command = [browser, *flags.split(), f"--user-data-dir={tmp_path / 'browser'}", service.url]
     page = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
-    assert "<title>tightrope</title>" in page
-    assert page.count("<svg") == 4
-    for words in (
-        "usd against its pace",
-        "even pace",
-        "action mix",
-        "demo: quality",
-        "&lt;b&gt;slow",
-        "&lt;img",
-        ">120.0<",
-    ):
+    assert "Every limit is kept" in pages[0] and "1,880 left of 2,000" in pages[0]
+    for words in "<title>(1) tightrope", "usd: used up. 0 left of 120", "&lt;b&gt;slow", "&lt;img":
         assert words in page
-    assert not re.search(r"<(img|b|script|link)\b|(href|src)=\"[^#]|url\([^#]", page)
+    assert not re.search(r"<(img|link)\b|<b>slow|src=\"|https?://|url\(", page)
 
 
-def test_the_docs_list_every_request_and_load_nothing(start):
-    service = start()
+def test_the_docs_examples_work_and_the_page_loads_nothing(start):
+    service = start('features = ["topic"]\n' + SPEC)
     page = service.http.get(f"{service.url}/docs").text
     assert all(path in page for path in service.http.get(f"{service.url}/openapi.json").json()["paths"])
-    assert "action_features" in page
-    assert not re.search("<script|<link|https?://", page)
+    assert all(words in page for words in ("action_features", "Idempotency-Key", "probability", "<code>demo</code>"))
+    assert not re.search("<script|<link|src=", page)
+    for command in re.findall("<pre>(.*?)</pre>", html.unescape(page), re.DOTALL):
+        _, url, *options = shlex.split(command)
+        body = {"content": options[-1], "headers": {"Content-Type": "application/json"}} if options else {}
+        reply = service.http.request("POST" if body else "GET", url, **body)
+        assert reply.status_code == 200, (url, reply.text)
 
 
 def test_metrics_parse_and_keep_odd_names(start):

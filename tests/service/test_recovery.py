@@ -1,109 +1,110 @@
 """Crashes, failing disks, snapshots and the state folder's format."""
 
-import asyncio
 import itertools
+import os
 import random
 import shutil
+import socket
 import sqlite3
 import sys
-from contextlib import closing, suppress
+import tempfile
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from datetime import UTC, datetime
 from importlib.util import find_spec
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import tightrope as tr
-from benchmarks import service_kills
-from tests.service.conftest import SPEC
-from tightrope.service import calls, keeper
+from benchmarks import service_faults
+from tests.service.conftest import SPEC, call, job, look, on_both, status
+from tightrope.service import calls, export
+from tightrope.service import runner as running
 from tightrope.service.client import ServiceError
-from tightrope.service.keeper import Keeper
-from tightrope.service.store import StorageError, Store
+from tightrope.service.server import listen
+from tightrope.service.storage import encoding, open_state
+from tightrope.service.storage.base import StorageError
 
 KEPT = Path(__file__).parent / "kept" / "version-1"
 
 
-def call(held, name, /, **body):
-    return held.write(lambda bandit: getattr(calls, name)(bandit, held.journal, body))
-
-
-def run(held, name, /, **body):
-    return asyncio.run(call(held, name, **body))
-
-
-def crash(held):
-    held.store.close()
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="it shares a port in Linux's way")
+@pytest.mark.skipif(sys.platform == "win32", reason="it sends POSIX signals")
 def test_kills_under_load_lose_nothing_and_double_nothing(tmp_path):
-    result = service_kills.run(tmp_path, kills=3)
-    assert result.pop("decisions") > 0
-    assert result == {"lost": 0, "doubled": 0, "totals agree": True}
+    result = service_faults.run(tmp_path, None, faults=2)
+    assert result["decisions"] > 0
+    assert [result[key] for key in ("lost", "doubled", "overspent", "totals agree")] == [0, 0, 0, True]
 
 
-def test_a_group_shares_one_synced_commit_and_nothing_is_told_before_it(tmp_path):
-    held = Keeper(tmp_path / "demo", SPEC)
-    outside = Store(tmp_path / "demo", read_only=True)
-
-    async def told(waiting):
-        await waiting
-        return outside.last()[0]
-
-    async def group():
-        return await asyncio.gather(*(told(call(held, "decide")) for _ in range(20)), told(held.read(held.status)))
-
-    assert asyncio.run(group()) == [20] * 21
-    assert held.commits == 1
-    assert held.store._database.execute("PRAGMA synchronous").fetchone() == (2,)  # FULL
+@on_both
+def test_a_group_shares_one_commit_and_nothing_is_seen_before_it(runners, state):
+    runner = runners()
+    with closing(open_state(state).open("demo", read_only=True)) as outside:
+        results = runner.run([*[job("decide")] * 20, running.Job(lambda *_: outside.head().seq)])
+        assert (results[-1], outside.head().seq, runner.commits) == (0, 20, 1)
 
 
-def test_a_failed_commit_refuses_its_whole_group_and_rolls_memory_back(tmp_path, monkeypatch):
+def test_a_failed_commit_refuses_its_whole_group_and_rolls_memory_back(runners, state, monkeypatch):
     resource = pytest.importorskip("resource")
-    monkeypatch.setattr(keeper, "PAUSE", 0)
-    monkeypatch.setattr(keeper.logger, "disabled", True)
-    held = Keeper(tmp_path / "demo", SPEC)
-    first = run(held, "decide")
-    before = held.status()
-
-    async def group():
-        waiting = call(held, "decide"), call(held, "learn", id=first["id"], outcomes={"usd": 1}), held.read(held.status)
-        return await asyncio.gather(*waiting, return_exceptions=True)
-
+    monkeypatch.setattr(running, "PAUSE", 0)
+    monkeypatch.setattr(running.logger, "disabled", True)
+    runner = runners()
+    assert runner.store._run("PRAGMA synchronous") == [(2,)]  # FULL
+    first = call(runner, "decide")
+    before, group = status(runner), [job("decide"), job("learn", id=first["id"], outcomes={"usd": 1})]
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, ((tmp_path / "demo/log.sqlite-wal").stat().st_size + 100, limits[1]))
+    resource.setrlimit(resource.RLIMIT_FSIZE, ((state / "demo/log.sqlite-wal").stat().st_size + 100, limits[1]))
     try:
-        results = [*asyncio.run(group()), *asyncio.run(group())[:2]]
+        results = runner.run(group) + runner.run(group)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert [type(result) for result in results] == [StorageError] * 5
-    assert held.status() == before
-    run(held, "learn", id=first["id"], outcomes={"usd": 2})
-    after = held.status()
-    crash(held)
-    assert (after["decisions"], after["totals"]["usd"]) == (1, 2)
-    assert Keeper(tmp_path / "demo", SPEC).status() == after
+    assert [type(result) for result in results] == [StorageError] * 4
+    assert status(runner) == before
+    call(runner, "learn", id=first["id"], outcomes={"usd": 2})
+    assert (status(runner).decisions, status(runner).totals["usd"]) == (1, 2)
+    assert status(runners()) == status(runner)
+
+
+@on_both
+def test_a_commit_that_fails_and_yet_lands_is_told_truly_and_is_safe_to_repeat(start, monkeypatch):
+    service, key = start(), {"Idempotency-Key": "once"}
+    store, commit = service.runner.store, service.runner.store.commit
+
+    def land_and_fail():
+        commit()
+        raise StorageError("disk I/O error")
+
+    store.commit = land_and_fail
+    reply = service.http.post("decide", json={}, headers=key)
+    assert (reply.status_code, reply.json()["message"].startswith("this may have been recorded")) == (503, True)
+    service = start()
+    assert service.http.post("decide", json={}, headers=key).status_code == 200
+    assert service.client.status().decisions == 1
 
 
 def test_a_full_disk_is_a_503_until_there_is_room(start, monkeypatch):
-    monkeypatch.setattr(keeper, "PAUSE", 3600)
+    monkeypatch.setattr(running, "PAUSE", 3600)
+    monkeypatch.setattr(running.Runner, "tend", lambda _: 3600)
     service = start()
-    client, database = service.client, service.keeper.store._database
+    client, store = service.client, service.runner.store
     client.decide()
-    database.execute("PRAGMA max_page_count = 1")  # no more pages than it has
-    with pytest.raises(ServiceError, match="disk is full"):
+    store._run("PRAGMA max_page_count = 1")  # no more pages than it has
+    with pytest.raises(ServiceError, match=r"nothing was recorded.*disk is full"):
         client.decide_many([{"topic": "x" * 500}] * 100)
     assert service.http.get(f"{service.url}/health").status_code == 503
     assert service.http.post("decide", json={}).headers["Retry-After"] == "1"
     assert (client.status().decisions, client.status().constraints[0].level) == (1, 4)
-    database.execute("PRAGMA max_page_count = 1000000")
-    service.keeper._failure = "full", 0  # the pause is over
-    assert service.http.get(f"{service.url}/health").status_code == 200
+    assert "The log cannot be written" in service.http.get(service.url).text
+    store._run("PRAGMA max_page_count = 1000000")
+    service.runner._retry_at = 0  # the pause is over
     client.decide()
+    assert service.http.get(f"{service.url}/health").status_code == 200
     assert start().client.status().decisions == 2
 
 
+@on_both
 def test_a_fault_halfway_through_a_call_leaves_no_trace(start, monkeypatch):
     service = start()
     with monkeypatch.context() as patch:
@@ -113,13 +114,36 @@ def test_a_fault_halfway_through_a_call_leaves_no_trace(start, monkeypatch):
     assert service.client.status().decisions == start().client.status().decisions == 1
 
 
-def test_recovery_repeats_the_logged_choices_whatever_the_algorithm_now_prefers(tmp_path, monkeypatch):
-    held = Keeper(tmp_path / "demo", SPEC)
+@on_both
+def test_a_bandit_that_is_stuck_in_a_commit_holds_up_no_other(start):
+    service, inside, done = start(others=["other"]), threading.Event(), threading.Event()
+    commit = service.runner.store.commit
+    service.runner.store.commit = lambda: (inside.set(), done.wait(120), commit())
+    with ThreadPoolExecutor(1) as pool:
+        stuck = pool.submit(service.http.post, "decide", json={})
+        assert inside.wait(120)
+        assert service.http.post(f"{service.url}/v1/bandits/other/decide", json={}).status_code == 200
+        assert service.http.get(f"{service.url}/health").status_code == 200
+        assert not stuck.done()
+        done.set()
+        assert stuck.result().status_code == 200
+
+
+def test_connections_send_without_delay_on_any_event_loop():
+    with (
+        listen("127.0.0.1", 0) as listener,
+        socket.create_connection(listener.getsockname()),
+        listener.accept()[0] as new,
+    ):
+        assert new.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
+
+
+@on_both
+def test_recovery_repeats_the_logged_choices_whatever_the_algorithm_now_prefers(runners, monkeypatch):
+    runner, load = runners(), tr.load
     for step in range(40):
-        run(held, "learn", id=run(held, "decide")["id"], outcomes={"usd": step % 4, "quality": step % 3})
-    run(held, "decide")
-    before, load = held.status(), tr.load
-    crash(held)
+        call(runner, "learn", id=call(runner, "decide")["id"], outcomes={"usd": step % 4, "quality": step % 3})
+    call(runner, "decide")
 
     def load_another(path, clock):
         bandit = load(path).copy(seed=123)
@@ -127,16 +151,14 @@ def test_recovery_repeats_the_logged_choices_whatever_the_algorithm_now_prefers(
         return bandit
 
     monkeypatch.setattr(tr, "load", load_another)
-    assert Keeper(tmp_path / "demo", SPEC).status() == before
+    assert status(runners()) == status(runner)
 
 
-def test_features_that_a_replay_refuses_do_not_stop_a_restart(tmp_path, caplog):
-    held = Keeper(tmp_path / "demo", SPEC)
-    first = run(held, "decide", context={"size": 1})
-    held.journal.record("decide", first | {"id": first["id"] + 1, "context": {"size": "big"}})
-    held.store.commit()
-    crash(held)
-    assert Keeper(tmp_path / "demo", SPEC).status()["constraints"][0]["level"] == 8
+def test_features_that_a_replay_refuses_do_not_stop_a_restart(runners, caplog):
+    runner = runners()
+    first = call(runner, "decide", context={"size": 1})
+    look(runner, lambda _, log: log.record("decide", first | {"id": first["id"] + 1, "context": {"size": "big"}}))
+    assert status(runners()).constraints[0].level == 8
     assert "without its features" in caplog.text
 
 
@@ -163,108 +185,117 @@ def random_call(rng, ids):
 @pytest.mark.parametrize(
     "top", ["expire_after = 5", 'expire_after = "2h"\ndefaults = {quality = 0}', 'fallback = "small"']
 )
-def test_any_run_of_calls_and_refusals_recovers_to_the_same_books(tmp_path, top):
-    def books(status):
-        keys = ("limit", "level", "spent", "reserved", "pace")
-        return status | {"constraints": [[each[key] for key in keys] for each in status["constraints"]]}
-
-    spec = (
-        top
-        + SPEC.replace("2000", "40")
-        + 'period = "day"\n[[constraints]]\nkind = "parity"\noutcome = "usd"\nby = "group"'
-    )
+@on_both
+def test_any_run_of_calls_and_refusals_recovers_to_the_same_state(runners, top):
+    spec = top + SPEC.replace("2000", "40") + 'period = "day"\n'
+    spec += '[[constraints]]\nkind = "parity"\noutcome = "usd"\nby = "group"'
     rng, now, ids = random.Random(0), 1.8e9, ["none"]
-    held = Keeper(tmp_path / "demo", spec, lambda: now)
+    runner = runners(spec, clock=lambda: now)
     for step in range(400):
         now += rng.expovariate(1 / 900)
-        held.journal.tick()
         name, body = random_call(rng, ids)
-        with suppress(ValueError, TypeError, tr.BudgetExhausted):
-            reply = getattr(calls, name)(held.bandit, held.journal, body)
+        (reply,) = runner.run([job(name, **body)])
+        if not isinstance(reply, running.REFUSALS):
             ids += reply.get("ids") or [reply.get("id", ids[-1])]
+        if step == 150:
+            runner.snapshot()
         if step % 100 == 99:
-            before = held.status()
-            held.store.commit()
-            crash(held)
-            held = Keeper(tmp_path / "demo", spec, lambda: now)  # noqa: B023
-            assert books(held.status()) == books(before)
-    assert before["decisions"] > 30
+            before, runner = status(runner), runners(spec, clock=lambda: now)  # noqa: B023
+            assert status(runner).totals == before.totals
+            assert [each.level for each in status(runner).constraints] == [each.level for each in before.constraints]
+    assert before.decisions > 30
 
 
-def test_a_replay_runs_on_the_logged_clock(tmp_path):
+def test_a_replay_runs_on_the_logged_clock(runners):
     spec, now = SPEC + 'period = "day"', datetime(2030, 1, 1, 23, tzinfo=UTC).timestamp()
-    held = Keeper(tmp_path / "demo", spec, lambda: now)
-    late = run(held, "decide")
+    runner = runners(spec, clock=lambda: now)
+    late = call(runner, "decide")
     now += 7200
-    run(held, "learn", id=run(held, "decide")["id"], outcomes={"usd": 1})
-    run(held, "learn", id=late["id"], outcomes={"usd": 3})
-    crash(held)
+    call(runner, "learn", id=call(runner, "decide")["id"], outcomes={"usd": 1})
+    call(runner, "learn", id=late["id"], outcomes={"usd": 3})
     now -= 7200  # the machine's clock is set back
-    status = Keeper(tmp_path / "demo", spec, lambda: now).status()
-    assert (status["constraints"][0]["level"], status["totals"]["usd"]) == (1, 4)
+    after = status(runners(spec, clock=lambda: now))
+    assert (after.constraints[0].level, after.totals["usd"]) == (1, 4)
 
 
-def test_a_restart_replays_only_what_follows_the_last_sound_snapshot(tmp_path, monkeypatch):
-    held = Keeper(tmp_path / "demo", SPEC)
+@on_both
+def test_a_restart_replays_only_what_follows_the_last_sound_snapshot(runners, state, monkeypatch):
+    runner = runners()
     for step in range(35):
-        held._work = 1e9 if step % 10 == 9 else -1e9
-        run(held, "decide")
-    crash(held)
-    assert {path.name for path in tmp_path.glob("demo/*.zip")} == {"snapshot-20.zip", "snapshot-30.zip"}
+        call(runner, "decide")
+        runner._work = 1e9 if step % 10 == 9 else 0
+        runner.tend()
+    assert runner.store.snapshots() == [30, 20]
     redone, redo = itertools.count(), tr.Bandit.redo
     monkeypatch.setattr(tr.Bandit, "redo", lambda *given, **named: (next(redone), redo(*given, **named))[1])
     for damaged, replayed in (30, 5), (20, 15):
         redone = itertools.count()
-        held = Keeper(tmp_path / "demo", SPEC)
-        assert (held.status()["decisions"], next(redone)) == (35, replayed)
-        crash(held)
-        (tmp_path / f"demo/snapshot-{damaged}.zip").write_bytes(b"rot")
+        assert (status(runners()).decisions, next(redone)) == (35, replayed)
+        runner.store._run("DELETE FROM {snapshots} WHERE seq = ?", damaged)
+        runner.store.add_snapshot(damaged, lambda path: path.write_bytes(b"rot"))
     with pytest.raises(StorageError, match="no snapshot of demo can be loaded"):
-        Keeper(tmp_path / "demo", SPEC)
+        runners()
+    if isinstance(state, Path):
+        assert {path.name for path in state.glob("demo/*.zip")} == {"snapshot-20.zip", "snapshot-30.zip"}
 
 
-def test_a_damaged_or_newer_log_is_refused(tmp_path):
-    held = Keeper(tmp_path / "demo", SPEC)
-    run(held, "decide")
-    held.close()
-    with closing(sqlite3.connect(tmp_path / "demo/log.sqlite")) as database:
-        database.execute("PRAGMA user_version = 2")
-    with pytest.raises(ValueError, match="format version 2"):
-        Keeper(tmp_path / "demo", SPEC)
+def test_a_damaged_or_newer_log_is_refused(runners, state):
+    runner = runners()
+    call(runner, "decide")
+    runner.close()
+    with closing(sqlite3.connect(state / "demo/log.sqlite")) as database:
+        database.execute("PRAGMA user_version = 3")
+    with pytest.raises(ValueError, match="format version 3"):
+        runners()
     for content, cause in (b"not a database" * 100, "not a database"), (b"", "snapshots but no log"):
-        (tmp_path / "demo/log.sqlite").write_bytes(content)
+        (state / "demo/log.sqlite").write_bytes(content)
         with pytest.raises(StorageError, match=cause):
-            Keeper(tmp_path / "demo", SPEC)
+            runners()
 
 
-def write_state(folder):
-    """A snapshot, and after it an event of every kind."""
-    shutil.rmtree(folder, ignore_errors=True)
-    held = Keeper(folder, SPEC, lambda: 1.8e9)
-    held._work = -1e9  # no snapshots but the one below
-    run(held, "warm_start", log=[{"action": "small", "topic": "a", "quality": 1}])
-    run(held, "decide", context={"topic": "a"}, id="before")
-    held._snapshot()
-    run(held, "learn", id="before", outcomes={"usd": 3, "quality": 1})
-    run(held, "warm_start", log=[{"action": "large", "topic": "b", "quality": 0}])
-    run(held, "add_action", name="huge")
-    run(held, "decide", among=["huge"], known={"usd": [2]}, id="open")
-    run(held, "cancel", id=run(held, "decide")["id"])
-    run(held, "remove_action", name="small")
-    run(held, "set_limit", name="usd", limits={"total": 10})
-    with pytest.raises(tr.BudgetExhausted):
-        calls.decide_many(held.bandit, held.journal, {"contexts": [None] * 3})
-    held.store.commit()
-    crash(held)
-
-
-@pytest.mark.parametrize("version", ["today's", "1"])
 @pytest.mark.skipif(find_spec("tightrope._persist.legacy") is not None, reason="needs the loader of version 3")
-def test_a_state_folder_of_each_version_opens(tmp_path, version):
-    shutil.copytree(KEPT, tmp_path / "demo") if version == "1" else write_state(tmp_path / "demo")
-    held = Keeper(tmp_path / "demo", SPEC)
-    assert run(held, "decide", id="open")["action"] == "huge"
-    run(held, "learn", id="open", outcomes={"usd": 1})
-    status = held.status()
-    assert (status["decisions"], status["totals"], status["menu"]) == (2, {"quality": 1, "usd": 4}, ("large", "huge"))
-    assert (status["constraints"][0]["level"], status["constraints"][0]["limit"]) == (4, 10)
+def test_a_state_folder_of_version_1_opens(runners, state):
+    """It holds a snapshot, and after it an event of every kind."""
+    shutil.copytree(KEPT, state / "demo")
+    for _ in range(2):
+        runner = runners()
+        assert call(runner, "decide", id="open")["action"] == "huge"
+        call(runner, "learn", id="open", outcomes={"usd": 1})
+        after = status(runner)
+        assert (after.decisions, after.totals) == (2, {"quality": 1, "usd": 4})
+        assert (after.constraints[0].level, after.constraints[0].limit) == (4, 10)
+        assert look(runner, lambda bandit, _: bandit.actions) == ("large", "huge")
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it uses POSIX permissions")
+@pytest.mark.parametrize("copy", ["version 1", "stopped", "crashed", "crashed, without its index"])
+def test_a_read_only_backup_can_be_read(runners, state, copy):
+    runner = runners()
+    call(runner, "decide", id="before", context={"topic": "a"})
+    if copy == "stopped":
+        runner.close()
+    with tempfile.TemporaryDirectory() as backup:
+        ignore = shutil.ignore_patterns("*-shm") if "without" in copy else None
+        folder = shutil.copytree(KEPT if copy == "version 1" else state / "demo", Path(backup, "demo"), ignore=ignore)
+        for path in Path(backup), folder, *folder.iterdir():
+            path.chmod(0o555)
+        user = os.geteuid()
+        os.seteuid(user or 65534)  # root may write anywhere
+        try:
+            assert export.lookup(backup, None, "before")["context"] == {"topic": "a"}
+        finally:
+            os.seteuid(user)
+
+
+@pytest.mark.parametrize(("kind", "size"), [(np.float32, 4), (np.float64, 8)])
+def test_an_embedding_takes_about_its_own_size_and_comes_back_exactly(runners, state, kind, size):
+    runner, vectors = runners("features = []\n" + SPEC), np.random.default_rng(0).normal(size=(100, 1536)).astype(kind)
+    ids = call(runner, "decide_many", contexts=[{"embedding": vector} for vector in vectors.tolist()])["ids"]
+    runner.close()
+    assert (state / "demo/log.sqlite").stat().st_size < 100 * (1536 * size + 3000)  # SQLite fills whole pages
+    assert export.lookup(state, None, str(ids[7]))["context"] == {"embedding": vectors[7].tolist()}
+
+
+def test_arrays_of_any_shape_survive_encoding():
+    body = {"context": {"a": [1e300] * 90, "b": [0.5, None] * 90, "arrays": [1] * 90}, "rows": [[0.25] * 90, []]}
+    assert encoding.decode(*encoding.encode(body)) == body

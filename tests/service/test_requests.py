@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tightrope.service import messages
+from tightrope.service import protocol
 from tightrope.service.client import Client, ServiceError
 
 JSON = {"Content-Type": "application/json"}
@@ -23,7 +23,7 @@ BAD_BODIES = [
     ("decide", r'{"context": {"topic": "\ud800"}}', "Invalid JSON"),
     ("decide", b'{"id": "\xff"}', "Invalid JSON"),
     ("decide", '{"context": ' + "[" * 100_000, "recursion limit"),
-    ("decide", '{"context": {"prompt": "%s"}}' % ("x" * 1001), "at most 1,000 characters"),
+    ("decide", '{"context": {"prompt": "%s"}}' % ("x" * 100_001), "at most 100,000 characters"),
     ("decide", '{"context": {"a": 1, "b": %s}}' % ([0] * 4096), "4,097 features are more than the limit of 4,096"),
     ("decide", '{"id": 99999999999999999999}', "id: should be text"),
     ("decide", '{"id": true}', "id: should be text"),
@@ -57,7 +57,7 @@ def test_bad_bodies_are_named_and_change_nothing(start):
 
 def test_a_large_body_is_refused_with_or_without_a_length(start):
     http = start().http
-    for content in b" " * (messages.MAX_BODY + 1), (b" " * 2**20 for _ in range(5)):
+    for content in b" " * (protocol.MAX_BODY + 1), (b" " * 2**20 for _ in range(5)):
         reply = http.post("decide", content=content, headers=JSON)
         assert (reply.status_code, reply.json()["error"]) == (413, "too_large")
 

@@ -13,7 +13,7 @@ from tightrope.cli.assess import backtest, evaluate, sweep
 from tightrope.cli.init import init
 from tightrope.cli.output import say
 from tightrope.cli.reproduce import reproduce
-from tightrope.cli.serve import export, lookup, serve
+from tightrope.cli.serve import export, lookup, move, serve
 
 # Rich's help pages would double the time to start.
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
@@ -25,6 +25,7 @@ app.command()(reproduce)
 app.command()(serve)
 app.command()(export)
 app.command()(lookup)
+app.command()(move)
 
 
 @app.callback()

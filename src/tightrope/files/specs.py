@@ -161,6 +161,7 @@ class Spec(_Section):
     memory: Annotated[float, Field(allow_inf_nan=True)] | None = None
     explore: float | None = None
     track: list[str] = []
+    log_text: bool = False  # the service's own: whether its log holds the words of text features
 
     @field_validator("constraints", mode="before")
     @classmethod
@@ -183,6 +184,7 @@ class Spec(_Section):
     def build(self, **changes: Any) -> "tightrope.Bandit":
         """Make the bandit, with `changes` in place of the spec's own arguments."""
         arguments = {key: value for key, value in self if value is not None or key == "actions"}
+        del arguments["log_text"]
         arguments["constraints"] = [constraint.build(self.actions) for constraint in self.constraints]
         if self.model is not None:
             arguments["model"] = components.model(self.model)

@@ -1,4 +1,4 @@
 """Decisions over HTTP, so that several processes share one bandit and a crash forgets nothing.
 
-A change goes guards → posting → keeper → calls → Bandit, and its events are in the store before the reply leaves.
+A request goes auth → routes → worker → runner → calls → Bandit, and its events are in storage before the reply leaves.
 """

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from tightrope.bandit.changes import bounds_of
 from tightrope.files.specs import Spec
-from tightrope.service.events import Journal
+from tightrope.service.events import perform
+from tightrope.service.journal import Journal
 
 if TYPE_CHECKING:
     from tightrope import Bandit
@@ -17,14 +18,14 @@ if TYPE_CHECKING:
 def apply(bandit: "Bandit", journal: Journal, old: Spec, new: Spec) -> list[str]:
     """Make and record the changes, and return a line about each. The caller commits them only if none is refused."""
     for key, value in new:
-        if key not in ("actions", "constraints") and value != getattr(old, key):
+        if key not in ("actions", "constraints", "log_text") and value != getattr(old, key):
             raise _refused(f"{key} has changed from {getattr(old, key)!r} to {value!r}")
     if len(new.constraints) != len(old.constraints):
         raise _refused(f"the number of constraints has changed from {len(old.constraints)} to {len(new.constraints)}")
     changes = [*_new_limits(bandit, old, new), *_new_actions(bandit, old, new)]
     for kind, body, words in changes:
         try:
-            journal.perform(bandit, kind, body)
+            perform(bandit, journal, kind, body)
         except ValueError as error:
             raise ValueError(f"cannot {words}: {error}") from error
     # Callers give `known` and `action_features` in the order of the list.

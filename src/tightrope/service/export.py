@@ -1,8 +1,8 @@
-"""Reads a state folder, whether or not its server is running: one decision, or all of them as a log."""
+"""Reads a state, whether or not a server is running on it: one decision, or all of them as a log."""
 
 from collections.abc import Iterator
 from contextlib import closing
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -11,23 +11,27 @@ import polars as pl
 from pydantic_core import to_json
 
 from tightrope._utils.validation import unknown
-from tightrope.bandit.log_columns import LOG_COLUMNS
+from tightrope.bandit.log_columns import FAILED, LOG_COLUMNS, OFFER_COLUMNS, PREFIX, RESERVED, offer_columns
 from tightrope.files.contexts import groups_of
 from tightrope.files.specs import Spec
 from tightrope.files.tables import open_table
-from tightrope.service.events import find, is_cancelled, summary
-from tightrope.service.store import Store, stored_names
+from tightrope.service.events import is_cancelled, offer_of, summary
+from tightrope.service.journal import no_decision
+from tightrope.service.storage import open_state
+from tightrope.service.storage.base import PAGE, Event, Store
 
 _FORMULA = r"^('*[=+\-@\t\r])"  # a spreadsheet would run it; the readers of tables drop the apostrophe put before it
 _CHUNK = 50_000
 
 
-def lookup(state: Path, name: str | None, id: str) -> dict[str, Any]:
+def lookup(state: str, name: str | None, id: str) -> dict[str, Any]:
     with closing(_open(state, name)) as store:
-        return summary(find(store, id))
+        if not (events := store.decisions([id]).get(id)):
+            raise no_decision(store.name, id)
+        return summary(events)
 
 
-def write_log(state: Path, name: str | None, path: Path) -> int:
+def write_log(state: str, name: str | None, path: Path) -> int:
     """Write a row for each decision that was not cancelled, and return how many there are."""
     suffix = path.suffix.lower()
     if suffix not in (".parquet", ".jsonl", ".csv"):
@@ -35,10 +39,10 @@ def write_log(state: Path, name: str | None, path: Path) -> int:
     if not path.resolve().parent.is_dir():
         raise ValueError(f"cannot write {path}: the folder {path.parent} does not exist")
     with closing(_open(state, name)) as store:
-        spec = Spec.from_toml(store.spec() or "")
+        spec = Spec.from_toml(store.specs()[-1])
         log = _frame(_rows(store, spec))
     if log.is_empty():
-        raise ValueError(f"{store.folder.name} has no decisions to export")
+        raise ValueError(f"{store.name} has no decisions to export")
     with TemporaryDirectory(dir=path.resolve().parent) as folder:  # an earlier export is replaced only by a whole one
         draft = Path(folder, path.name)
         if suffix == ".parquet":
@@ -50,33 +54,52 @@ def write_log(state: Path, name: str | None, path: Path) -> int:
     return len(log)
 
 
-def _open(state: Path, name: str | None) -> Store:
-    names = stored_names(state)
-    if not names:
-        raise ValueError(f"{state} is not the state folder of a server")
+def _open(address: str, name: str | None) -> Store:
+    state = open_state(address)
+    if not (names := state.names()):
+        raise ValueError(f"{state} is not the state of a server")
     if name is None and len(names) > 1:
         raise ValueError(f"{state} holds {', '.join(names)}: choose one with --bandit")
     if name is not None and name not in names:
         raise unknown("bandit", name, names)
-    return Store(state / (name or names[0]), read_only=True)
+    return state.open(name or names[0], read_only=True)
+
+
+def _decisions(store: Store) -> Iterator[tuple[list[Event], list[Any] | None]]:
+    """The events of each decision made so far, and the bandit's actions at the time."""
+    end, actions = store.head().seq, Spec.from_toml(store.specs()[0]).actions
+    places = dict.fromkeys(actions or (), True)  # an action that comes back takes its old place
+    log = takewhile(lambda event: event.seq <= end, store.events(0, ("decide", "add_action", "remove_action")))
+    while page := list(islice(log, PAGE)):
+        found = store.decisions([str(id) for event in page if (id := event.body.get("id")) is not None])
+        for _, _, kind, body in page:
+            if kind != "decide":
+                places[body["name"]] = kind == "add_action"
+                actions = [action for action, listed in places.items() if listed]
+            elif body["id"] is not None and (events := found.get(str(body["id"]))):  # it may just have been trimmed
+                yield events, actions
 
 
 def _rows(store: Store, spec: Spec) -> Iterator[dict[str, Any]]:
-    listed, outcomes = {*(spec.features or ()), *groups_of(spec)}, spec.outcomes
+    listed = {*(spec.features or ()), *groups_of(spec)}
     # A feature that the spec lists keeps its name, which is how `evaluate` finds it.
-    own = {
-        key: f"decision.{key}" if key in listed and key not in ("action", "probability") else key for key in LOG_COLUMNS
-    }
-    taken = {*own.values(), *outcomes}
-    for story in store.stories():
-        if is_cancelled(story):
+    own = {key: PREFIX + key if key in listed and key not in ("action", "probability") else key for key in LOG_COLUMNS}
+    added = [event.body["constraint"] for event in store.events(0, ("add_constraint",))]
+    limited = [constraint.get(key) for constraint in added for key in ("outcome", "per")]
+    outcomes = dict.fromkeys(filter(None, [*spec.outcomes, *limited]))
+    taken = {*own.values(), *outcomes, *OFFER_COLUMNS, FAILED}
+    for events, actions in _decisions(store):
+        if is_cancelled(events):
             continue
-        record = summary(story)
+        record = summary(events)
         row = {title: record[key] for key, title in own.items()}
         context = record["context"] or {}
         for key, value in context.items() if isinstance(context, dict) else [("context", context)]:
             row[f"context.{key}" if key in taken else key] = value
-        yield row | {name: record["outcomes"].get(name) for name in outcomes}
+        offer = offer_of(record, actions)
+        row |= offer_columns(offer.pop("among", actions), **offer)
+        row |= {name: record["outcomes"].get(name) for name in outcomes}
+        yield row | {FAILED: any(event.kind == "fail" for event in events)}
 
 
 def _frame(rows: Iterator[dict[str, Any]]) -> pl.DataFrame:
@@ -120,7 +143,7 @@ def _write_csv(log: pl.DataFrame, path: Path) -> None:
 def _check_labels(log: pl.DataFrame, path: Path, spec: Spec) -> None:
     """The readers of text trim it and look for numbers in it, so make sure that no feature would come back changed."""
     labels = [*map(str, spec.categorical), *groups_of(spec)]
-    seen = [*labels, *(set(log.columns) - set(LOG_COLUMNS) if spec.features is None else spec.features)]
+    seen = [*labels, *(set(log.columns) - RESERVED if spec.features is None else spec.features)]
     texts = [column for column in log if column.dtype == pl.String and column.name in seen]
     table = open_table(path, verbatim=labels)
     for column in texts:

@@ -1,18 +1,22 @@
 """Each bandit's status in Prometheus's text format."""
 
-from collections.abc import Iterator, Sequence
+import asyncio
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from prometheus_client import generate_latest
 from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
-from tightrope.service.keeper import Keeper
+from tightrope.service.protocol import status_of
+from tightrope.service.runner import Job
+from tightrope.service.worker import Worker
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 # The bandit's own counts are gauges, because a cancelled decision or a refund lowers them.
 _FAMILIES = {
+    "up": ("gauge", "1 while the log can be written."),
     "decisions": ("gauge", "Decisions that stand."),
     "open_decisions": ("gauge", "Decisions that wait for an outcome."),
     "outcome": ("gauge", "The sum of an outcome."),
@@ -28,15 +32,19 @@ _FAMILIES = {
     "commits": ("counter", "Groups of requests that were made durable."),
 }
 _STATES = ("ok", "binding", "violated", "infeasible", "exhausted")
+_PATIENCE = 3  # seconds, after which a scrape goes without a bandit's status
 
 
-def exposition(statuses: Sequence[tuple[Keeper, dict[str, Any]]]) -> bytes:
+async def exposition(workers: Collection[Worker]) -> bytes:
+    job = Job(lambda bandit, _: status_of(bandit))
+    asking = (asyncio.wait_for(worker.run(job), _PATIENCE) for worker in workers)
+    statuses = await asyncio.gather(*asking, return_exceptions=True)
     families = {name: Metric(f"tightrope_{name}", words, kind) for name, (kind, words) in _FAMILIES.items()}
-    for keeper, status in statuses:
-        for name, labels, value in _samples(keeper, status):
+    for worker, status in zip(workers, statuses, strict=True):
+        for name, labels, value in (*_of_server(worker), *(_of_bandit(status) if isinstance(status, dict) else ())):
             family = families[name]
             suffix = "_total" if family.type == "counter" else ""
-            family.add_sample(family.name + suffix, {"bandit": keeper.name, **labels}, value)
+            family.add_sample(family.name + suffix, {"bandit": worker.runner.name, **labels}, value)
 
     class Present(Collector):
         def collect(self) -> Iterator[Metric]:
@@ -45,16 +53,20 @@ def exposition(statuses: Sequence[tuple[Keeper, dict[str, Any]]]) -> bytes:
     return generate_latest(Present())
 
 
-def _samples(keeper: Keeper, status: dict[str, Any]) -> Iterator[tuple[str, dict[str, str], float]]:
+def _of_server(worker: Worker) -> Iterator[tuple[str, dict[str, str], float]]:
+    yield "up", {}, worker.runner.failure is None
+    yield "commits", {}, worker.runner.commits
+    for (call, code), count in worker.replies.items():
+        yield "replies", {"call": call, "status": str(code)}, count
+
+
+def _of_bandit(status: dict[str, Any]) -> Iterator[tuple[str, dict[str, str], float]]:
     yield "decisions", {}, status["decisions"]
     yield "open_decisions", {}, status["open"]
-    yield "commits", {}, keeper.commits
     for outcome, total in status["totals"].items():
         yield "outcome", {"outcome": outcome}, total
     for action, count in status["actions"].items():
         yield "action_decisions", {"action": str(action)}, count
-    for (call, code), count in keeper.replies.items():
-        yield "replies", {"call": call, "status": str(code)}, count
     for constraint in status["constraints"]:
         labels = {"constraint": str(constraint["name"])}
         for key, value in constraint.items():

@@ -1,17 +1,25 @@
 """The bodies of requests and replies, and their limits. A request's keys are the arguments of the call in Python."""
 
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, NotRequired
+from dataclasses import asdict
+from types import GenericAlias
+from typing import TYPE_CHECKING, Annotated, Any, NotRequired, get_type_hints
 
-from pydantic import AfterValidator, ConfigDict, Field, GetPydanticSchema, with_config
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, GetPydanticSchema, with_config
 from typing_extensions import TypedDict
+
+from tightrope.bandit import decisions, status
+
+if TYPE_CHECKING:
+    from tightrope import Bandit
 
 MAX_BODY = 4 * 2**20
 MAX_BATCH = 1_000
 MAX_FEATURES = 4_096
 MAX_ACTIONS = 1_000
-MAX_NAME = 200
-MAX_TEXT = 1_000
+MAX_NAME = decisions.LONGEST_ID
+MAX_TEXT = 100_000
+COLUMNS = {"ids": "id", "actions": "action", "probabilities": "probability", "is_fallback": "is_fallback"}  # of a batch
 
 
 def _or_else(message: str) -> GetPydanticSchema:
@@ -42,6 +50,7 @@ Value = Annotated[
 Context = Annotated[dict[Name, Value | None] | Numbers, AfterValidator(_count_features)]
 Among = Annotated[list[Label], Field(max_length=MAX_ACTIONS)]
 ActionFeatures = Annotated[list[Context], Field(max_length=MAX_ACTIONS)]
+Outcome = Annotated[float, BeforeValidator(lambda value: float(value) if type(value) is bool else value)]
 Known = dict[Name, list[float] | dict[Name, float]]
 Batch = Field(max_length=MAX_BATCH)
 
@@ -82,14 +91,14 @@ class DecideMany(Body):
 class Learn(Body):
     id: Label
     """The decision."""
-    outcomes: Annotated[dict[Name, float], Field(min_length=1)]
+    outcomes: Annotated[dict[Name, Outcome], Field(min_length=1)]
     """Some or all of its outcomes, by name."""
 
 
 class LearnMany(Body):
     ids: Annotated[list[Label], Batch]
     """The decisions."""
-    outcomes: Annotated[dict[Name, list[float]], Field(min_length=1)]
+    outcomes: Annotated[dict[Name, list[Outcome]], Field(min_length=1)]
     """For each outcome, a value for each decision."""
 
 
@@ -122,35 +131,28 @@ class WarmStart(Body):
     """Past decisions, each with its action, outcomes and features. They spend no budget."""
 
 
-class Decision(TypedDict):
-    id: int | str
-    action: int | str
-    probability: float
-    is_fallback: bool
-    explanation: NotRequired[dict[str, Any]]
+def _schema(name: str, keys: dict[str, Any]) -> Any:
+    return TypedDict(name, keys)  # type: ignore[operator]
 
 
-class Decisions(TypedDict):
-    ids: list[int | str]
-    actions: list[int | str]
-    probabilities: list[float]
-    is_fallback: list[bool]
+def _fields(kind: type) -> dict[str, Any]:
+    return {name: hint for name, hint in get_type_hints(kind).items() if name != "context"}
 
 
-class Record(Decision):
-    time: str
-    context: Any
-    outcomes: dict[str, float]
-    cancelled: bool
+# The replies have the fields of the bandit's own dataclasses, with JSON's types for an action.
+_Action = int | str
+_DECISION = _fields(decisions.Decision) | {"action": _Action, "explanation": NotRequired[dict[str, dict[str, Any]]]}
+_PAST = {"time": str, "context": Any, "outcomes": dict[str, float], "cancelled": bool}
+_ABOUT = {"menu": list[_Action] | None, "objective": str, "maximizes": bool}
+Decision = _schema("Decision", _DECISION)
+Decisions = _schema("Decisions", {column: GenericAlias(list, _DECISION[key]) for column, key in COLUMNS.items()})
+Record = _schema("Record", _DECISION | _PAST)
+Status = _schema("Status", _fields(status.Status) | {"actions": dict[str, int]} | _ABOUT)
 
 
-class Status(TypedDict):
-    decisions: int
-    open: int
-    totals: dict[str, float]
-    actions: dict[str, int]
-    menu: list[int | str] | None
-    constraints: list[dict[str, Any]]
+def status_of(bandit: "Bandit", **options: Any) -> dict[str, Any]:
+    about = {"menu": bandit.actions, "objective": bandit.objective, "maximizes": bandit.maximizes}
+    return asdict(bandit.status(**options)) | about
 
 
 class Done(TypedDict):
@@ -162,13 +164,16 @@ class Error(TypedDict):
     message: str
 
 
+_PLAINER = {"extra_forbidden": "is not a known key", "dict_type": "Input should be an object"}
+
+
 def describe(problems: Sequence[Mapping[str, Any]]) -> str:
     """One line on what is wrong with a request, and where."""
 
     def place(problem: Mapping[str, Any]) -> list[str]:
         # Pydantic also lists which member of a union it tried, as in "dict[str,float]".
-        return [str(part)[:MAX_NAME] for part in problem["loc"] if not str(part).endswith("]") and part != "float"]
+        return [str(part)[:MAX_NAME] for part in problem["loc"][1:] if not str(part).endswith("]") and part != "float"]
 
     problem = max(problems, key=lambda problem: len(place(problem)))
-    words = "is not a known key" if problem["type"] == "extra_forbidden" else problem["msg"]
+    words = _PLAINER.get(problem["type"], problem["msg"])
     return f"{'.'.join(place(problem)) or 'the body'}: {words.removeprefix('Value error, ')}"

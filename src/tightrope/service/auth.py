@@ -8,10 +8,10 @@ from urllib.parse import urlsplit
 
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from tightrope.service.refusals import Refusal
+from tightrope.service.errors import Refusal
 
 
-class Guards:
+class Auth:
     """Middleware that checks the token, or else the host, and keeps other sites' pages from changing anything."""
 
     def __init__(self, app: ASGIApp, token: str | None) -> None:

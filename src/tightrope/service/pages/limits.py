@@ -1,0 +1,135 @@
+"""A constraint's status in plain words."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from tightrope.service.pages.charts import Chart, Timeline
+from tightrope.service.pages.rendering import amount, length, moment, percent
+
+TONES = ("bad", "warn", "good")  # worst first
+_VERDICTS = {
+    "ok": ("Kept", "good"),
+    "binding": ("Kept", "good"),
+    "violated": ("Not kept", "bad"),
+    "infeasible": ("Cannot be kept", "bad"),
+    "exhausted": ("Used up", "bad"),
+}
+_ON_PACE = 0.05  # of a budget's total, on either side of the plan
+
+
+@dataclass
+class Card:
+    name: str
+    verdict: str
+    tone: str
+    headline: str
+    notes: list[str] = field(default_factory=list)
+    brief: str = ""  # the headline, for a list of keys
+    used: float | None = None  # this and the next are fractions of a budget
+    planned: float | None = None
+    nearest: list["Card"] = field(default_factory=list)
+    chart: Chart | None = None
+
+
+def card(state: dict[str, Any], constraint: Any, timeline: Timeline) -> Card:
+    if state.get("keys") is not None:
+        return _keyed(state, constraint, timeline.end)
+    made = _single(state["name"], state, constraint, timeline.end)
+    title = "Spent and reserved" if state["kind"] == "budget" else "Level since the start"
+    made.chart = timeline.limit(state["name"], title, _form(state))
+    return made
+
+
+def _single(name: str, state: dict[str, Any], constraint: Any, now: float) -> Card:
+    made = Card(name, *_VERDICTS[state["state"]], headline="")
+    if state["kind"] == "budget":
+        _describe_budget(made, state, now)
+    else:
+        _describe_level(made, state, constraint)
+    if state["state"] == "infeasible":
+        made.notes.append("No mix of the actions on offer meets it, so ease it or add an action.")
+    return made
+
+
+def _describe_budget(made: Card, state: dict[str, Any], now: float) -> None:
+    total, used = state["limit"], state["level"]
+    left = total - used if state.get("remaining") is None else state["remaining"]
+    if used > total * (1 + 1e-9):
+        made.verdict, made.tone = "Overspent", "bad"
+        made.brief = f"{amount(used - total)} over its {amount(total)}"
+    else:
+        made.brief = f"{amount(max(left, 0))} left of {amount(total)}"
+    made.headline = f"{made.brief}{_each(state)}."
+    made.notes += _until(state, now)
+    if state.get("ends") and state["ends"] <= now and made.verdict != "Overspent":
+        made.verdict = "Ended"
+    made.used = min(max(used / total, 0), 1) if total > 0 else 1
+    if total > 0 and state["pace"] is not None and made.tone == "good":
+        made.planned, ahead = min(state["pace"] / total, 1), (used - state["pace"]) / total
+        pace = "On pace" if abs(ahead) <= _ON_PACE else "Ahead of pace" if ahead > 0 else "Below pace"
+        made.notes.append(f"{pace}: {amount(used)} used, where the plan has {amount(state['pace'])} by now.")
+        if ahead > 3 * _ON_PACE:
+            made.verdict, made.tone = "Spending fast", "warn"
+    if state["reserved"] > 0.01 * total:
+        made.notes.append(f"{amount(state['reserved'])} is reserved for costs that are not yet reported.")
+
+
+def _describe_level(made: Card, state: dict[str, Any], constraint: Any) -> None:
+    form, low, high = _form(state), state.get("at_least"), state.get("at_most")
+    match state["kind"]:
+        case "share":
+            subject = f"The share of {constraint.action}"
+        case "parity":
+            subject, low, high = f"The widest gap in {constraint.outcome} by {constraint.by}", None, state["limit"]
+        case "quantile":
+            subject = f"Percentile {amount(100 * constraint.q)} of {constraint.outcome}"
+        case _:
+            subject = f"Mean {constraint.outcome}" + (f" per {constraint.per}" if constraint.per else "")
+    if low is not None and high is not None:
+        bounds = f"between {form(low)} and {form(high)}"
+    else:
+        bounds = f"at least {form(low)}" if low is not None else f"at most {form(state['limit'])}"
+    level = "not yet measured" if state["level"] is None else form(state["level"])
+    made.headline = f"{subject} is {level}, and must be {bounds}."
+    made.brief = f"{level} ({bounds})"
+    if state["state"] == "binding":
+        made.notes.append("This limit is steering the choices.")
+
+
+def _keyed(state: dict[str, Any], constraint: Any, now: float) -> Card:
+    counts = state["keys"]
+    troubles = {
+        _VERDICTS[key][0].lower(): count for key, count in counts.items() if count and _VERDICTS[key][1] == "bad"
+    }
+    headline = f"One limit for each {constraint.by}{_each(state)}: {sum(counts.values()):,} in use"
+    headline += "".join(f", {count:,} {verdict}" for verdict, count in troubles.items()) + "."
+    made = Card(state["name"], "Kept", "good", headline, _until(state, now))
+    made.nearest = [_single(str(each["key"]), each, constraint, now) for each in state["nearest"] or ()]
+    if troubles:
+        verdict, count = max(troubles.items(), key=lambda item: item[1])
+        made.verdict, made.tone = f"{count:,} {verdict}", "warn"
+    if any(each.verdict == "Overspent" for each in made.nearest) or set(troubles) - {"used up"}:
+        made.tone = "bad"
+    return made
+
+
+def _each(state: dict[str, Any]) -> str:
+    if (period := state.get("period")) is None:
+        return ""
+    return f" each {period if isinstance(period, str) else length(period).removeprefix('1 ')}"
+
+
+def _until(state: dict[str, Any], now: float) -> list[str]:
+    renews, ends = state.get("renews"), state.get("ends")
+    if ends and ends <= now:
+        return [f"It ended on {moment(ends)}."]
+    if renews and not (ends and ends <= renews):
+        return [f"Renews in {length(renews - now)}, on {moment(renews)}."]
+    if ends:
+        return [f"Ends in {length(ends - now)}, on {moment(ends)}."]
+    return ["It does not renew."] if state["kind"] == "budget" and state.get("keys") is None else []
+
+
+def _form(state: dict[str, Any]) -> Callable[[float], str]:
+    return percent if state["kind"] in ("share", "parity") else amount
