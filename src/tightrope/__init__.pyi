@@ -2,10 +2,11 @@ from . import baselines as baselines
 from ._utils.errors import BudgetExhausted as BudgetExhausted
 from ._utils.errors import UnknownDecision as UnknownDecision
 from .bandit.bandit import Bandit as Bandit
-from .bandit.constraints import Average as Average
-from .bandit.constraints import Budget as Budget
-from .bandit.constraints import Parity as Parity
-from .bandit.constraints import Share as Share
+from .bandit.constraints.average import Average as Average
+from .bandit.constraints.budget.budget import Budget as Budget
+from .bandit.constraints.parity import Parity as Parity
+from .bandit.constraints.quantile import Quantile as Quantile
+from .bandit.constraints.share import Share as Share
 from .bandit.decisions import Decision as Decision
 from .bandit.decisions import Decisions as Decisions
 from .bandit.inputs.words import redact as redact

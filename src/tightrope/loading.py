@@ -4,7 +4,8 @@ import os
 from typing import Any, BinaryIO
 
 import tightrope
-from tightrope._persist import archive, legacy
+from tightrope._persist import archive
+from tightrope._persist.migrations.bandit import bandit_document
 from tightrope._persist.migrations.optimizer import optimizer_document
 from tightrope._persist.schema import Invalid, expect
 
@@ -24,11 +25,8 @@ def load(path: str | os.PathLike[str], **functions: Any) -> Any:
                 f"{archive.VERSION}; upgrade tightrope"
             )
         _define()
-        if isinstance(document, archive.Instance):  # a bandit
-            learner = legacy.read(path, _define)
-            learner._reattach(**functions)
-            return learner
-        return tightrope.Optimizer._from_document(document, **functions)
+        learner = tightrope.Bandit if document["kind"] == "bandit" else tightrope.Optimizer
+        return learner._from_document(document, **functions)
     except Invalid as error:
         raise ValueError(f"cannot load {path}: it is damaged, or not a tightrope file ({error})") from error
 
@@ -38,8 +36,8 @@ def _read(file: BinaryIO) -> tuple[int, Any]:
     try:
         version, document = archive.read(file)
         if version < archive.VERSION:
-            return version, optimizer_document(document) if document.name == "convex.Optimizer" else document
-        expect(version > archive.VERSION or document["kind"] == "optimizer", "a known kind of learner")
+            return version, (optimizer_document if document.name == "convex.Optimizer" else bandit_document)(document)
+        expect(version > archive.VERSION or document["kind"] in ("bandit", "optimizer"), "a known kind of learner")
         return version, document
     except Exception as error:  # damage can surface as almost any error of zipfile, json, NumPy or a migration
         raise Invalid(f"{type(error).__name__}: {error}") from error

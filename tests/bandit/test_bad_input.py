@@ -77,7 +77,7 @@ CALLS = [
     ("columns differ in length", lambda b: b.decide_many({"fresh": [1, 2], "sex": ["f"]})),
     ("must be a column", lambda b: b.decide_many(NEW)),
     ("must be a 2-D array", lambda b: b.decide_many(np.ones(3))),
-    ("more than 200 groups", lambda b: b.decide_many({"sex": range(300)})),
+    ("more than 200 values", lambda b: b.decide_many({"sex": range(300)})),
     ("2 ids for 1 contexts", lambda b: b.decide_many([NEW], ids=[1, 2])),
     ("lists an id twice", lambda b: b.decide_many([NEW, NEW], ids=[1, 1])),
     ("an entry for each of the 2", lambda b: b.decide_many([NEW, NEW], among=[["a"]])),
@@ -117,7 +117,7 @@ def test_a_refused_call_changes_nothing(running, message, call):
         each.learn("open", reward=0.25)
     assert bandit.status() == twin.status()
     assert bandit.settings == twin.settings
-    assert vars(bandit._parts.features) == vars(twin._parts.features)
+    assert vars(bandit._core.features) == vars(twin._core.features)
     after, expected = (each.decide(GOOD, explain=True) for each in (bandit, twin))
     assert (after, after.explanation) == (expected, expected.explanation)
 

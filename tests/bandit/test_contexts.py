@@ -83,7 +83,7 @@ TABLES = {
 
 @pytest.mark.parametrize("table", TABLES)
 def test_a_batch_in_any_form_equals_single_calls(table):
-    limits = [tr.Budget("usd", 100), tr.Parity("usd", by="sex")]
+    limits = [tr.Budget("usd", 150, max_cost=1), tr.Parity("usd", by="sex")]
     single = tr.Bandit(["a", "b"], constraints=limits, categorical=["zip"], horizon=200, seed=0)
     batch, rng = single.fresh(), np.random.default_rng(0)
     for _ in range(3):
@@ -170,7 +170,7 @@ def test_a_frame_with_a_repeated_column_is_refused_by_name():
 def test_a_row_of_numbers_reads_alike_in_any_order_and_is_held_to_the_limit():
     bandit, row = tr.Bandit(range(2)), {key: float(j) for j, key in enumerate("abcdef")}
     bandit.decide(row)
-    encode = bandit._parts.features.encode
+    encode = bandit._core.features.encode
     assert list(encode(row)) == list(encode(dict(reversed(row.items())))) == [0, 1, 2, 3, 4, 5]
     np.testing.assert_array_equal(encode(row | {"c": np.nan}), [0, 1, np.nan, 3, 4, 5])
     for bad in (np.inf, -1e31):

@@ -2,7 +2,6 @@
 
 import inspect
 import pickle
-from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -103,7 +102,6 @@ def test_collinear_and_huge_features_with_forgetting_stay_finite(kind):
 
 
 @over([*MODELS, Averages])
-@pytest.mark.skipif(find_spec("tightrope._persist.legacy") is not None, reason="needs the loader of version 3")
 def test_copies_agree_bit_for_bit_as_actions_and_columns_are_added(kind, tmp_path):
     bandit = build(kind)
     twin, rng = bandit.fresh(), np.random.default_rng(0)

@@ -1,24 +1,22 @@
 """What a release saved opens, whole, in every later one. These files are never made again."""
 
 import json
-from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import tightrope as tr
-from tightrope._persist.legacy import VERSION
+from tightrope._persist.archive import VERSION
 
 KEPT = sorted((Path(__file__).parent / "kept").glob("*/*.tightrope"))
 
 
-def test_there_are_files_of_every_version():
-    assert {path.parent.name for path in KEPT} == {f"version-{v + 1}" for v in range(VERSION)}
+def test_there_are_files_of_every_earlier_version():
+    assert {path.parent.name for path in KEPT} == {f"version-{v + 1}" for v in range(VERSION - 1)}
 
 
 @pytest.mark.parametrize("path", KEPT, ids=lambda path: f"{path.parent.name}-{path.stem}")
-@pytest.mark.skipif(find_spec("tightrope._persist.legacy") is not None, reason="needs the loader of version 3")
 def test_a_kept_file_opens_as_it_was_and_carries_on(path):
     saved = json.loads(path.with_suffix(".json").read_text())
     bandit = tr.load(path, clock=lambda: saved["now"])
@@ -33,4 +31,4 @@ def test_a_kept_file_opens_as_it_was_and_carries_on(path):
     for _ in range(100):
         bandit.learn(bandit.decide(saved["context"]), click=0, usd=0.1, seconds=1)
     assert bandit.status().decisions == saved["decisions"] + 101
-    assert np.nanmax(bandit._parts.engine.books.budgets.floor) > 0
+    assert np.max(bandit._core.limits[0].costs.floor) > 0

@@ -20,7 +20,7 @@ class Listening(tr.Model):
 def rehearsed(defaults):
     bandit = tr.Bandit(["a", "b"], maximize="click", model=Listening(), defaults=defaults, seed=0)
     bandit.rehearse(None, [0, 1, 1], {"click": np.array([1.0, 0.0, 1.0])})
-    return bandit, bandit._parts.engine.estimates.models[0].heard
+    return bandit, bandit._core.engine.estimates.models[0].heard
 
 
 @pytest.mark.parametrize("defaults", [None, {"click": 0}])

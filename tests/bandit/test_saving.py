@@ -74,7 +74,12 @@ def test_a_newer_version_is_refused_by_name(saved):
 
 
 def test_a_file_cannot_name_a_foreign_class(saved):
-    rewrite(saved[1], lambda document: document["root"].update({"class": "collections.Counter"}))
+    rewrite(
+        saved[1],
+        lambda document: document["root"]["fields"]["settings"]["fields"].update(
+            model={"class": "collections.Counter", "state": {}}
+        ),
+    )
     with pytest.raises(ValueError, match=r"holds a collections\.Counter"):
         tr.load(saved[1])
 
@@ -94,5 +99,5 @@ def test_a_failed_save_leaves_the_old_file(saved, monkeypatch):
 
 
 def test_what_cannot_be_saved_is_named(tmp_path):
-    with pytest.raises(TypeError, match=r"cannot save Settings\.actions, a Size"):
+    with pytest.raises(TypeError, match=r"cannot save the learner\.settings\.actions, a Size"):
         tr.Bandit(Enum("Size", "small large")).save(tmp_path / "saved")

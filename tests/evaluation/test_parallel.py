@@ -54,7 +54,7 @@ def test_threads_and_a_cluster_of_processes_give_what_one_core_does():
         pids = [os.getpid(), *client.run(os.getpid).values()]
         sockets = [each for pid in pids for each in psutil.Process(pid).net_connections() if each.status == "LISTEN"]
         assert {each.laddr.ip for each in sockets} == {"127.0.0.1"}
-        assert any(client.run(lambda: "tightrope.bandit.replays" in __import__("sys").modules).values())
+        assert any(client.run(lambda: "tightrope.bandit.calls.replays" in __import__("sys").modules).values())
 
 
 def test_a_cluster_of_one_thread_that_has_yet_to_start_does_the_work():

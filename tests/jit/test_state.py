@@ -1,11 +1,11 @@
 import pickle
+from copy import deepcopy
 
 import numpy as np
 import pytest
 
 from tightrope._jit.compiling import compiled, direct
 from tightrope._jit.state import Flag, Int, Message, Real, Reals2, State, step
-from tightrope._persist import legacy
 
 
 class Reading(Message):
@@ -62,11 +62,10 @@ def test_a_python_override_is_called_and_its_error_kept():
         holder.reading.raise_failure()
 
 
-def test_copies_are_whole_and_independent(tmp_path):
+def test_copies_are_whole_and_independent():
     holder = holding(Tally())
     feed(holder, 2.0)
-    legacy.write(tmp_path / "file", holder)
-    for copy in (legacy.read(tmp_path / "file", lambda: None), pickle.loads(pickle.dumps(holder))):
+    for copy in (deepcopy(holder), pickle.loads(pickle.dumps(holder))):
         assert feed(copy, 1.0) == 4.0
         assert copy.tally.count == 2
     assert holder.tally.sums[1, 2] == 3.0
@@ -90,9 +89,3 @@ def test_a_python_step_cannot_change_the_size_of_an_array_that_it_is_lent():
     feed(holder, 5.0)
     with pytest.raises(ValueError, match="shape"):
         holder.reading.raise_failure()
-
-
-@pytest.mark.parametrize("state", [{"count": 1}, {"sums": np.ones((2, 3)), "_address": 8}], ids=["partial", "address"])
-def test_a_state_that_compiled_code_could_not_use_is_refused(state):
-    with pytest.raises(ValueError, match=r"lacks its sums|_address cannot be loaded"):
-        Tally().__setstate__(state)

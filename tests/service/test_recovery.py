@@ -12,7 +12,6 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from datetime import UTC, datetime
-from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -253,7 +252,6 @@ def test_a_damaged_or_newer_log_is_refused(runners, state):
             runners()
 
 
-@pytest.mark.skipif(find_spec("tightrope._persist.legacy") is not None, reason="needs the loader of version 3")
 def test_a_state_folder_of_version_1_opens(runners, state):
     """It holds a snapshot, and after it an event of every kind."""
     shutil.copytree(KEPT, state / "demo")

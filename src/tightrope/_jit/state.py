@@ -28,7 +28,6 @@ from numpy.typing import NDArray
 
 from tightrope._jit.compiling import c_function
 from tightrope._jit.lowering import Field, StateType, call_python, declare_step
-from tightrope._persist.legacy import Saved
 from tightrope._persist.schema import Stored
 from tightrope._utils import signals
 
@@ -57,7 +56,7 @@ _ATTEMPTS = 100  # at starting a Python step; more signals than this in a row ar
 _messages: "weakref.WeakValueDictionary[int, Message]" = weakref.WeakValueDictionary()
 
 
-class State(Saved, Stored):
+class State(Stored):
     """Fields annotated with this module's types, or with another `State`, are visible to compiled code.
 
     Numbers start at zero and arrays empty. Other attributes are ordinary ones.
@@ -67,7 +66,7 @@ class State(Saved, Stored):
     _empty: ClassVar[dict[str, np.ndarray]] = {}  # the arrays that a table of zeros describes
     _steps: ClassVar[dict[str, int]] = {}
     _size: ClassVar[int] = 1
-    _linked: ClassVar[tuple[str, ...]] = ()  # fields that are not saved, as `_link` sets them from the others
+    _linked: ClassVar[tuple[str, ...]] = ()  # fields that are not copied, as `_link` sets them from the others
     _numba_type_: ClassVar[StateType]
     _table: Any  # of 64-bit words
     _address: int
@@ -120,11 +119,7 @@ class State(Saved, Stored):
         return {k: v for k, v in (vars(self) | numbers).items() if k not in _LIVE + self._linked}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        for name in self._empty.keys() - {*state, *self._linked}:  # compiled code would read past an empty array
-            raise ValueError(f"a {type(self).__name__} lacks its {name}")
         for name, value in state.items():
-            if name in (*_LIVE, *self._linked, *self._steps) or hasattr(State, name):  # a file never names an address
-                raise ValueError(f"{name} cannot be loaded")
             setattr(self, name, value)
         self._link()
 
@@ -175,7 +170,7 @@ class _Reference:
         self.layout = struct.Struct("P" + "q" * field.dimensions)
 
     def __set__(self, state: State, value: Any) -> None:
-        if isinstance(state, Message) and state.lent:  # the compiled caller relies on this array's size
+        if isinstance(state, Message) and (state.lent or "_sealed" in vars(state)):  # compiled code relies on its size
             vars(state)[self.name][...] = value
             return
         if self.field.state:
@@ -226,6 +221,10 @@ class Message(State):
         self._errors = []
         self.error_list, _messages[self._address] = id(self._errors), self
         return self
+
+    def seal(self) -> None:
+        """From now on, assigning to an array fills it."""
+        self._sealed = True
 
     def raise_failure(self) -> None:
         """Raise what a step raised, if anything. An interrupt goes before an ordinary error."""

@@ -108,7 +108,7 @@ class _Numbers:
         expect(not (values < self.at_least).any(), f"nothing below {self.at_least:g}")
         if (below := sizes[self.below] if isinstance(self.below, str) else self.below) is not None:
             expect(not (values >= below).any(), f"values below {below:g}")
-        return values if names else values.item()
+        return values.copy() if names else values.item()  # a document may use one array for several fields
 
 
 def reals(
@@ -137,13 +137,17 @@ class Part:
     """A part with its own schema. It is restored in place, or into what `make` gives."""
 
     make: Callable[[], Stored] | None = None
+    calls: tuple[str, str] | None = None  # a size's name in the part's own schema, and its name here
+    own: tuple[str, ...] = ()  # sizes that hold for this part alone
 
     def dump(self, value: Stored) -> Any:
         return dump(value)
 
     def load(self, saved: Any, current: Any, sizes: Sizes) -> Any:
         part = self.make() if self.make else current
-        restore(part, saved, sizes)
+        restore(part, saved, sizes if self.calls is None else sizes | {self.calls[0]: sizes[self.calls[1]]})
+        for name in self.own:
+            del sizes[name]
         return part
 
 

@@ -1,17 +1,12 @@
-"""What `decide` and `decide_many` return, and the ids by which outcomes find their decision."""
+"""What `decide` and `decide_many` return."""
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
-from numbers import Integral
-from reprlib import repr as brief
 from typing import Any
 
 import numpy as np
 
-from tightrope._persist.legacy import Saved
 from tightrope.bandit.inputs.features import ARRAY, has_names
-
-LONGEST_ID = 256
 
 
 @dataclass(slots=True, unsafe_hash=True)
@@ -22,6 +17,7 @@ class Decision:
     is_fallback: bool = False
     context: Any = field(default=None, repr=False, compare=False)
     explanation: dict[Hashable, dict[str, Any]] | None = field(default=None, repr=False, compare=False)
+    prices: dict[str, float] = field(default_factory=dict, repr=False, compare=False)
 
     def log_row(self, outcomes: Mapping[str, float] | None = None, /, **more: float) -> dict[str, Any]:
         """The decision as a row of the log that `evaluate` and `warm_start` read."""
@@ -42,50 +38,16 @@ class Decisions:
     actions: np.ndarray
     probabilities: np.ndarray
     is_fallback: np.ndarray
+    prices: dict[str, np.ndarray] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.ids)
 
     def __getitem__(self, i: int) -> Decision:
-        return Decision(self.ids.item(i), self.actions.item(i), self.probabilities.item(i), self.is_fallback.item(i))
+        columns, prices = (self.ids, self.actions, self.probabilities, self.is_fallback), self.prices.items()
+        decision = Decision(*(column.item(i) for column in columns))
+        decision.prices = {name: each.item(i) for name, each in prices}
+        return decision
 
     def __iter__(self) -> Iterator[Decision]:
         return map(self.__getitem__, range(len(self)))
-
-
-class Ids(Saved):
-    """A decision's own id is its number plus a random base, so that another bandit's ids are not taken for ours."""
-
-    def __init__(self, base: int) -> None:
-        self.base = base
-        self.named: dict[int | str, int] = {}  # the caller's ids
-
-    def number(self, decision: object) -> int:
-        """The number of a decision or an id, or -1."""
-        key = checked_id(decision.id if isinstance(decision, Decision) else decision)
-        if key in self.named:
-            return self.named[key]
-        return key - self.base if isinstance(key, int) and 0 <= key - self.base < 2**53 else -1
-
-    def numbers(self, decisions: Decisions | Sequence[object]) -> np.ndarray:
-        ids = decisions.ids if isinstance(decisions, Decisions) else decisions
-        if isinstance(ids, np.ndarray) and ids.dtype == np.int64 and ids.ndim == 1 and not self.named:
-            return np.asarray(np.maximum(ids - self.base, -1))
-        if isinstance(ids, str) or not hasattr(ids, "__len__"):
-            raise TypeError(f"decisions must be what decide_many returned, or a list of ids, not {brief(ids)}")
-        return np.array([self.number(key) for key in ids], np.int64)
-
-    def name(self, key: int | str, number: int, oldest: int) -> None:
-        self.named[key] = number
-        if len(self.named) > 2 * (number - oldest) + 16:
-            self.named = {key: number for key, number in self.named.items() if number >= oldest}
-
-
-def checked_id(key: object) -> int | str:
-    if isinstance(key, str):
-        if len(key) > LONGEST_ID:
-            raise ValueError(f"an id may have at most {LONGEST_ID} characters, not {len(key):,}")
-        return str(key)
-    if type(key) is int or (isinstance(key, Integral) and not isinstance(key, bool)):
-        return int(key)
-    raise TypeError(f"a decision's id must be text or a whole number, not {brief(key)}")

@@ -1,52 +1,52 @@
 """Compiled loops over the engine's rounds: batches, backtests and replays of a log."""
 
+import math
+
 import numpy as np
 
 from tightrope._jit.arrays import copy
 from tightrope._jit.compiling import compiled, compiled_loop, inlined
-from tightrope._jit.state import (
-    Flags,
-    Flags2,
-    Int,
-    Ints,
-    Ints2,
-    Real,
-    Reals,
-    Reals2,
-    Reals3,
-    Singles2,
-    Singles3,
-    State,
-)
-from tightrope.bandit.engine import Engine, choose
+from tightrope._jit.state import Flags, Int, Ints, Ints2, Real, Reals, Reals2, Reals3, Singles3, State
+from tightrope.bandit.engine import Engine, choose, offer
+from tightrope.bandit.estimates import predict
+from tightrope.bandit.feedback import EXHAUSTED, FAILED, ONE_SIDED, REHEARSED, derive, refusal, report
 from tightrope.bandit.ledger.records import FALLBACK, position
-from tightrope.bandit.settling import EXHAUSTED, FAILED, ONE_SIDED, refusal, report, teach
+from tightrope.bandit.round import Round
+
+
+class Requests(State):
+    """Requests as arrays. An empty array is one that was not given."""
+
+    x: Reals2  # (requests, columns): the contexts
+
+    # Request i offers the entries from starts[i] up to starts[i + 1]. With no starts, each offers every action.
+    starts: Ints
+    slots: Ints  # (entries,)
+    columns: Ints  # those that the action features fill
+    features: Reals2  # (entries, those columns)
+    known: Reals2  # (entries, outcomes)
+    max_cost: Reals2
 
 
 class Batch(State):
-    """Requests as arrays with a row for each. An empty array is one that was not given."""
+    requests: Requests
+    first: Int  # the row of its first request
 
-    # For the rows from `first` on.
-    first: Int
-    x: Reals3
-    allowed: Flags2
-    known: Reals3
-
-    # For all the rows.
-    groups: Ints2
+    # By row.
+    accounts: Ints2
     times: Reals
     now: Real  # if there are no times
     numbers: Ints  # each decision's number, or why there is none
     actions: Ints
     probabilities: Reals
     is_fallback: Flags
-    prices: Singles2  # (rows, constraints)
+    prices: Reals2  # (rows, constraints)
 
     # A backtest reports `table[row, action]` after `delay` rounds.
     table: Reals3
     delay: Int
 
-    # A replay of a log teaches `logged` for the action `taken`, and records what the bandit thought.
+    # A replay of a log learns `logged` for the action `taken`, and records what the bandit thought.
     taken: Ints
     logged: Reals2
     all_probabilities: Reals2
@@ -55,55 +55,55 @@ class Batch(State):
 
 
 @compiled_loop
-def run(engine: Engine, batch: Batch) -> int:
-    """Decide on each row of `batch.x`. Returns 0, or why it stopped."""
-    result = _run(engine, batch)
-    if engine.rehearsing:
-        engine.catch_up(engine.observation)  # or the last prediction would be taught later, as if it had been reported
-        engine.rehearsing = False
-    return result
-
-
-@inlined
-def _run(engine: Engine, batch: Batch) -> int:
-    looks_back = len(batch.table) > 0 or engine.rehearsing
-    for i in range(len(batch.x)):
+def run(engine: Engine, batch: Batch, start: int, stop: int) -> int:
+    """Decide on these of the batch's requests. Returns 0, or why it stopped."""
+    rehearsing = engine.manner == REHEARSED
+    looks_back = len(batch.table) > 0 or rehearsing
+    for i in range(start, stop):
         row = batch.first + i
-        number = batch.numbers[row] = _decide(engine, batch, i, row)
+        number = batch.numbers[row] = _decide(engine, batch, i, row, 0 if looks_back else len(batch.numbers) - row - 1)
         if number < 0 and not (number == EXHAUSTED and looks_back):
             return number
-        if looks_back and _feed_back(engine, batch, i, row) == FAILED:
+        if rehearsing:
+            _rehearse(engine, batch, row)
+        elif looks_back and row >= batch.delay and batch.numbers[row - batch.delay] >= 0:
+            late = row - batch.delay
+            report(engine, batch.numbers[late], batch.table[late, batch.actions[late]])
+        if engine.observation.failed or engine.feedback.failed or engine.round.failed:
             return FAILED
     return 0
 
 
 @inlined
-def _decide(engine: Engine, batch: Batch, i: int, row: int) -> int:
-    round, records = engine.round, engine.books.records
-    for a in range(len(round.x)):
-        copy(batch.x[i, a], round.x[a])
-    if len(round.groups):
-        copy(batch.groups[row], round.groups)
-    if len(batch.allowed):
-        engine.special = True
-        copy(batch.allowed[i], round.allowed)
-        for outcome in range(len(round.known)):
-            copy(batch.known[i, outcome], round.known[outcome])
-    number = choose(engine, batch.times[row] if len(batch.times) else batch.now)
+def _put(engine: Engine, requests: Requests, i: int) -> bool:
+    """Put a request in the round. Returns whether it is plain."""
+    if not len(requests.starts):
+        copy(requests.x[i], engine.round.x[0])
+        return True
+    a, b = requests.starts[i], requests.starts[i + 1]
+    features, known, max_cost = requests.features[a:b], requests.known[a:b], requests.max_cost[a:b]
+    offer(engine, requests.x[i], requests.slots[a:b], requests.columns, features, known, max_cost)
+    return False
+
+
+@inlined
+def _decide(engine: Engine, batch: Batch, i: int, row: int, to_come: int) -> int:
+    records, plain = engine.records, _put(engine, batch.requests, i)
+    if len(batch.accounts):
+        copy(batch.accounts[row], engine.round.accounts)
+    number = choose(engine, batch.times[row] if len(batch.times) else batch.now, plain, to_come)
     if number >= 0:
         at = position(records, number)
         batch.actions[row], batch.probabilities[row] = records.action[at], records.probability[at]
         batch.is_fallback[row] = records.state[at] == FALLBACK
-    if len(batch.prices):
-        for r, constraint in enumerate(engine.books.rows.constraint):
-            batch.prices[row, constraint] = max(batch.prices[row, constraint], round.price[r])
+        copy(records.prices[at], batch.prices[row])
+    elif row > 0:
+        copy(batch.prices[row - 1], batch.prices[row])
     return number
 
 
 @inlined
-def _feed_back(engine: Engine, batch: Batch, i: int, row: int) -> int:
-    if not engine.rehearsing:
-        return _report(engine, batch, row - batch.delay)
+def _rehearse(engine: Engine, batch: Batch, row: int) -> None:
     round, values = engine.round, batch.own
     for outcome in range(len(values)):
         copy(round.mean[outcome], batch.predictions[row, outcome])
@@ -112,16 +112,20 @@ def _feed_back(engine: Engine, batch: Batch, i: int, row: int) -> int:
         for outcome in range(len(values)):
             values[outcome] = round.mean[outcome, batch.actions[row]]
         report(engine, batch.numbers[row], values)
-    copy(batch.logged[row], engine.observation.values)
-    teach(engine, batch.x[i, 0], batch.taken[row])
-    return FAILED if engine.observation.failed else 0
+    _learn_logged(engine, round, batch.taken[row], batch.logged[row])
 
 
 @inlined
-def _report(engine: Engine, batch: Batch, row: int) -> int:
-    if row < 0 or batch.numbers[row] < 0:
-        return 0
-    return report(engine, batch.numbers[row], batch.table[row, batch.actions[row]])
+def _learn_logged(engine: Engine, round: Round, action: int, values: np.ndarray) -> None:
+    """Learn from the request in the round, as if this action had been taken."""
+    observation = engine.observation
+    copy(round.x[action if round.shared else 0], observation.x)
+    copy(values, observation.values)
+    derive(engine, observation.values)
+    for outcome in range(len(values)):
+        observation.predicted[outcome] = math.nan
+    observation.number, observation.action = -1, action
+    engine.update(observation)
 
 
 @compiled
@@ -138,9 +142,28 @@ def report_all(engine: Engine, numbers: np.ndarray, table: np.ndarray) -> tuple[
 
 
 @compiled
-def teach_all(engine: Engine, x: np.ndarray, actions: np.ndarray, table: np.ndarray) -> None:
-    for row in range(len(x)):
-        copy(table[row], engine.observation.values)
-        teach(engine, x[row], actions[row])
+def learn_all(engine: Engine, requests: Requests, actions: np.ndarray, table: np.ndarray) -> None:
+    """Learn from logged rows. With action features, each row's action must be one that it offers."""
+    for row in range(len(actions)):
+        _put(engine, requests, row)
+        _learn_logged(engine, engine.round, actions[row], table[row])
         if engine.observation.failed:
             return
+
+
+@compiled
+def predict_all(engine: Engine, requests: Requests, means: np.ndarray) -> None:
+    """Fill in a row of `means` for each entry. A request with more entries than the round has room for is split."""
+    round, none = engine.round, requests.known
+    round.t = engine.totals.decisions
+    for i in range(len(requests.x)):
+        for a in range(requests.starts[i], requests.starts[i + 1], len(round.offered)):
+            b = min(a + len(round.offered), requests.starts[i + 1])
+            offer(engine, requests.x[i], requests.slots[a:b], requests.columns, requests.features[a:b], none, none)
+            copy(round.offered, round.allowed)
+            predict(engine.estimates, round)
+            if round.failed:
+                return
+            for entry in range(a, b):
+                for outcome in range(len(round.mean)):
+                    means[entry, outcome] = round.mean[outcome, requests.slots[entry]]

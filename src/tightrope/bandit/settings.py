@@ -7,23 +7,21 @@ from dataclasses import InitVar, dataclass, fields, replace
 from datetime import timedelta
 from functools import cached_property
 from itertools import combinations
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
-from tightrope._persist.legacy import Saved
 from tightrope._utils.arrays import LARGEST
 from tightrope._utils.validation import number, unknown, whole
-from tightrope.bandit.constraints import Average, Budget, Constraint, Parity, Share
+from tightrope.bandit.constraints.base import Constraint
 
 MOST_ACTIONS = 100_000
 _OPEN_ENDED_MEMORY = 10_000
 _EXPIRY = 100_000
-C = TypeVar("C", bound=Constraint)
 
 
 @dataclass
-class Settings(Saved):
+class Settings:
     """The arguments of `Bandit`, which documents them. `dataclasses.replace` checks a change."""
 
     actions: Any
@@ -43,7 +41,7 @@ class Settings(Saved):
     explore: float | None
     track: Any
     text: Any = ()
-    removed: InitVar[Iterable[Hashable]] = ()  # former actions, which a Share may still name
+    removed: InitVar[Iterable[Hashable]] = ()  # former actions, which a constraint may still name
 
     def __post_init__(self, removed: Iterable[Hashable]) -> None:
         if self.actions is not None:
@@ -62,7 +60,7 @@ class Settings(Saved):
             if not (isinstance(name, str) and name):
                 raise TypeError(f"an outcome's name must be text, not {name!r}")
         self._check_numbers()
-        self.constraints = _named([self._checked(limit) for limit in listed("constraints", self.constraints)])
+        self.constraints = _named([self._checked(each, removed) for each in listed("constraints", self.constraints)])
         if self.fallback is not None and self.fallback not in (self.actions or ()):
             raise unknown("fallback action", self.fallback, self.actions or ())
         if not isinstance(self.defaults, Mapping | None):
@@ -72,8 +70,9 @@ class Settings(Saved):
             if name not in self.outcomes:
                 raise unknown("outcome in defaults", name, self.outcomes)
             self.defaults[name] = outcome_value(f"the default of {name!r}", value)
-        self._check_shares(removed)
-        self._check_averages()
+        for kind in {type(each): None for each in self.constraints}:
+            kind.check_together([each for each in self.constraints if type(each) is kind], self.actions or ())
+        self._check_means()
 
     @property
     def objective(self) -> str:
@@ -96,16 +95,9 @@ class Settings(Saved):
     def expiry(self) -> int | timedelta:
         return self.expire_after or _EXPIRY
 
-    def current(self) -> dict[str, Any]:
-        """Arguments that build a bandit like this one, without the shares of removed actions."""
-        kept = [limit for limit in self.constraints if not isinstance(limit, Share) or limit.action in self.actions]
-        return {field.name: getattr(self, field.name) for field in fields(self)} | {"constraints": tuple(kept)}
-
-    def __getstate__(self) -> dict[str, Any]:
+    @property
+    def arguments(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
-
-    def all(self, kind: type[C]) -> list[C]:
-        return [limit for limit in self.constraints if isinstance(limit, kind)]
 
     def _check_numbers(self) -> None:
         if self.horizon is not None:
@@ -121,54 +113,18 @@ class Settings(Saved):
         elif self.expire_after is not None:
             self.expire_after = whole("expire_after", self.expire_after)
 
-    def _checked(self, limit: object) -> Constraint:
-        if not isinstance(limit, Budget | Average | Share | Parity):
-            raise TypeError(f"a constraint must be a Budget, Average, Share or Parity, not {limit!r}")
-        if not isinstance(limit, Budget):
-            return limit
-        if self.horizon is None and not limit.on_clock:
-            raise ValueError(
-                f"the budget on {limit.outcome!r} needs a horizon (the expected number of decisions), a period or until"
-            )
-        costs, actions = limit.max_cost, self.actions or ()
-        if isinstance(costs, tuple):
-            if len(costs) != len(actions):
-                raise ValueError(f"max_cost has {len(costs)} numbers for {len(actions)} actions")
-            return replace(limit, max_cost=dict(zip(actions, costs, strict=True)))
-        if isinstance(costs, Mapping):
-            for action in costs.keys() - set(actions):
-                raise unknown("action in max_cost", action, actions)
-            for action in set(actions) - costs.keys():
-                raise ValueError(f"the budget on {limit.outcome!r} has no max_cost for the action {action!r}")
-        return limit
+    def _checked(self, constraint: object, removed: Iterable[Hashable]) -> Constraint:
+        if not isinstance(constraint, Constraint):
+            raise TypeError(f"a constraint must be a Budget, Average, Quantile, Share or Parity, not {constraint!r}")
+        return constraint.checked(self.actions, removed, self.horizon)
 
-    def _check_shares(self, removed: Iterable[Hashable]) -> None:
-        least, most = dict.fromkeys(self.actions or (), 0.0), dict.fromkeys(self.actions or (), 1.0)
-        for share in self.all(Share):
-            if share.action not in least:
-                if share.at_least or share.action not in removed:
-                    raise unknown("action in a Share", share.action, least)
-                continue
-            least[share.action] = max(least[share.action], share.at_least or 0)
-            most[share.action] = min(most[share.action], 1 if share.at_most is None else share.at_most)
-            if least[share.action] > most[share.action]:
-                raise ValueError(f"contradictory limits on the share of {share.action!r}")
-        if sum(least.values()) > 1 + 1e-9:
-            raise ValueError(f"contradictory limits: the least shares add up to {sum(least.values()):g}, above 1")
-        if most and sum(most.values()) < 1 - 1e-9:
-            raise ValueError(f"contradictory limits: the greatest shares add up to {sum(most.values()):g}, below 1")
-
-    def _check_averages(self) -> None:
-        ranges = [(a.name, a.outcome, a.per, a.at_least, a.at_most) for a in self.all(Average)]
-        if self.horizon:
-            ranges += [
-                (b.name, b.outcome, None, None, b.total / self.horizon) for b in self.all(Budget) if not b.on_clock
-            ]
+    def _check_means(self) -> None:
+        ranges = [(each.name, *found) for each in self.constraints if (found := each.mean_range(self.horizon))]
         for pair in combinations(ranges, 2):
-            for (first, *subject, low, _), (second, *other, _, high) in (pair, pair[::-1]):
+            for (first, subject, low, _), (second, other, _, high) in (pair, pair[::-1]):
                 if subject == other and low is not None and high is not None and low > high + 1e-12 * abs(high):
                     raise ValueError(
-                        f"contradictory limits: {first!r} needs a mean {subject[0]!r} of at least {low:g}, "
+                        f"contradictory limits: {first!r} needs a level of {subject[0]!r} of at least {low:g}, "
                         f"and {second!r} of at most {high:g}"
                     )
 
@@ -216,9 +172,8 @@ def _named(constraints: list[Any]) -> tuple[Constraint, ...]:
             raise ValueError(f"two constraints are named {name!r}")
     for i, limit in enumerate(constraints):
         if not limit.name:
-            subject = str(limit.action) if isinstance(limit, Share) else limit.outcome
-            longer = f"{subject} by {limit.by}" if isinstance(limit, Parity) else f"{subject} {limit.kind}"
-            names = (subject, longer, *(f"{longer} {n}" for n in range(2, len(constraints) + 2)))
-            taken.append(next(name for name in names[isinstance(limit, Parity) :] if name and name not in taken))
+            names = limit.default_names()
+            names += [f"{names[-1]} {n}" for n in range(2, len(constraints) + 2)]
+            taken.append(next(name for name in names if name and name not in taken))
             constraints[i] = replace(limit, name=taken[-1])
     return tuple(constraints)

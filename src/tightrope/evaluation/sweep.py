@@ -9,7 +9,6 @@ import numpy as np
 
 from tightrope._utils.validation import number, unknown
 from tightrope.bandit.bandit import Bandit
-from tightrope.bandit.changes import bounds_of
 from tightrope.evaluation.backtest.bandit import Backtest, backtest_bandits, problem_of
 from tightrope.evaluation.backtest.replay import is_compiled
 from tightrope.evaluation.comparison import Comparison
@@ -170,7 +169,7 @@ def sweep(
     limit = names[0] if limit is None else limit
     if limit not in names:
         raise unknown("constraint", limit, names)
-    bounds = bounds_of(bandit.constraints[names.index(limit)])
+    bounds = bandit.constraints[names.index(limit)].bounds
     if bound is None and len(bounds) > 1:
         raise ValueError(f"{limit!r} has two bounds, so say which to sweep: bound='at_most' or bound='at_least'")
     bound = bound or bounds[0]

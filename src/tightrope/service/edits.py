@@ -6,7 +6,6 @@ Only what differs from the spec as it was last served is applied, so that a chan
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from tightrope.bandit.changes import bounds_of
 from tightrope.files.specs import Spec
 from tightrope.service.events import perform
 from tightrope.service.journal import Journal
@@ -40,7 +39,7 @@ def _new_limits(bandit: "Bandit", old: Spec, new: Spec) -> Iterator[tuple[str, d
         changed = {key: value for key, value in after if value != getattr(before, key, None)}
         for key, value in changed.items():
             was = getattr(before, key, None)
-            if value is None or key not in ("max_cost", *bounds_of(live)):
+            if value is None or key not in ("max_cost", *live.bounds):
                 raise _refused(f"{key} of the constraint {live.name!r} has changed from {was!r} to {value!r}")
         if "max_cost" in changed and (costs := _costs(new, after)):  # a new action brings its own
             edited = costs.items() - _costs(old, before).items()

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NotRequired, get_type_hints
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, GetPydanticSchema, with_config
 from typing_extensions import TypedDict
 
-from tightrope.bandit import decisions, status
+from tightrope.bandit import decisions, ids, status
 
 if TYPE_CHECKING:
     from tightrope import Bandit
@@ -17,7 +17,7 @@ MAX_BODY = 4 * 2**20
 MAX_BATCH = 1_000
 MAX_FEATURES = 4_096
 MAX_ACTIONS = 1_000
-MAX_NAME = decisions.LONGEST_ID
+MAX_NAME = ids.LONGEST_ID
 MAX_TEXT = 100_000
 COLUMNS = {"ids": "id", "actions": "action", "probabilities": "probability", "is_fallback": "is_fallback"}  # of a batch
 

@@ -7,7 +7,6 @@ import pytest
 
 import tightrope as tr
 from tests.bandit.worlds import limit, play, taken, tiled
-from tightrope.bandit.ledger.budgets import MOST_SKEW, hear, is_ample, upper_cost
 
 
 def budgeted(total, actions=("a",), horizon=100, max_cost=None, **settings):
@@ -184,32 +183,15 @@ def test_a_refusal_names_an_action_whose_cost_is_only_feared():
     assert bandit.decide(known={"usd": [0, 18]}).action == "none"
 
 
-def test_a_seldom_tried_action_is_reserved_the_tail_that_another_has_shown():
-    bandit = tr.Bandit(["often", "seldom"], constraints=[tr.Budget("usd", 50)], horizon=10)
-    often = [1.0] * 299 + [10.0]
-    bandit.warm_start({"action": ["often"] * 300 + ["seldom"] * 3, "usd": [*often, 9, 10, 11]})
-    with pytest.raises(tr.BudgetExhausted):  # ten times its mean of 10 is more than is left
+def test_a_seldom_tried_action_needs_room_for_the_tail_that_another_has_shown():
+    bandit = tr.Bandit(["often", "seldom"], constraints=[tr.Budget("usd", 5000)], horizon=10)
+    often = [1.0, 3.0] * 150 + [20.0]
+    bandit.warm_start({"action": ["often"] * 301 + ["seldom"] * 3, "usd": [*often, 9, 10, 11]})
+    bandit.adjust("usd", 4950)
+    with pytest.raises(tr.BudgetExhausted):  # nearly ten times its mean of 10 is more than is left
         bandit.decide(among=["seldom"])
-    bandit.set_limit("usd", total=100)
+    bandit.adjust("usd", -50)
     assert bandit.decide(among=["seldom"]).action == "seldom"
-
-
-def test_room_that_counts_as_ample_pays_for_every_action():
-    random, ample = np.random.default_rng(0), 0
-    for trial in range(300):
-        budgets = budgeted(
-            1, range(3), max_cost=None if trial % 5 else random.lognormal(3, 2)
-        )._parts.engine.books.budgets
-        for _ in range(random.integers(12)):
-            hear(budgets, 0, random.integers(3), random.choice([-1, 0, 1, 1]) * random.lognormal(0, trial % 3))
-        predicted = random.lognormal(0, 3, 3)
-        known = np.where(random.random(3) < 0.2, random.lognormal(0, 3, 3), np.nan)
-        needed = np.where(
-            np.isnan(known), [upper_cost(budgets, 0, a, predicted[a], MOST_SKEW) for a in range(3)], known
-        )
-        assert not is_ample(budgets, 0, 0.999 * needed.max(), known, predicted)
-        ample += is_ample(budgets, 0, 1e3 * needed.max(), known, predicted)
-    assert ample > 200
 
 
 class FreeOnSundays(tr.Model):
@@ -230,4 +212,4 @@ def test_an_unsure_cost_is_not_hoped_to_be_far_below_the_lowest_heard(width, bou
     bandit = budgeted(10_000, range(2), horizon=10_000, model={"usd": FreeOnSundays(width)})
     bandit.warm_start({"sunday": np.zeros(9), "action": np.ones(9, int), "usd": 40 + 10 * np.arange(9)})
     assert bandit.decide({"sunday": 1}, explain=True).explanation[1]["predictions"]["usd"] == 0
-    assert bandit._parts.engine.round.cost[0, 1] == pytest.approx(bound - 1)  # less the even spend
+    assert bandit._core.engine.round.cost[0, 1] == pytest.approx(bound - 1)  # less the even spend

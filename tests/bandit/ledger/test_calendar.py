@@ -7,7 +7,6 @@ import pytest
 import tightrope as tr
 from tests.bandit.ledger.test_budgets import routing, until_refused
 from tests.bandit.worlds import Clock, limit, taken
-from tightrope.bandit.ledger.calendar import period_end
 
 DAY = 86400
 
@@ -40,8 +39,8 @@ def on_clock(start, total=3, **budget):
     ],
 )
 def test_a_budget_renews_at_the_local_boundary_and_no_sooner(period, zone, now, end):
-    assert period_end(at(now), period, zone) == at(end)
     bandit, clock = on_clock(now, period=period, timezone=zone)
+    assert limit(bandit).renews == at(end)
     assert len(until_refused(bandit)) == 3
     clock.now = at(end) - 0.001
     assert (len(until_refused(bandit)), limit(bandit).state) == (0, "exhausted")

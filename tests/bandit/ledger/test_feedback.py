@@ -110,7 +110,7 @@ def test_clicks_alone_teach_the_true_rate_given_a_default(delay):
 def test_clicks_alone_warn_and_teach_nothing_without_a_default():
     bandit = tr.Bandit(["a", "b"], maximize="click", seed=0)
     with pytest.warns(UserWarning, match=r"defaults=\{'click': 0\}") as caught:
-        report_clicks(bandit, {"a": 0.05, "b": 0.15}, 1000, 0)
+        report_clicks(bandit, {"a": 0.05, "b": 0.15}, 2000, 0)
     assert [warning.filename for warning in caught] == [__file__]
     assert max(beliefs(bandit, outcome="click").values()) < 0.9
 

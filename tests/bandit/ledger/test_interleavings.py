@@ -64,11 +64,13 @@ class Run:
             return context, {"among": among, "known": None}
         return context, {"among": among, "known": {"usd": [rng.random() * BOUNDS[a] for a in among]}}
 
-    def note(self, decision, context, keywords, id=None):
+    def note(self, decision, context, keywords, id=None, to_come=0):
         assert decision.action in keywords["among"]
         assert 0 < decision.probability <= 1
         known = keywords["known"] and keywords["known"]["usd"][keywords["among"].index(decision.action)]
-        again = self.redone.redo(decision.action, context, probability=decision.probability, id=id, **keywords)
+        again = self.redone.redo(
+            decision.action, context, probability=decision.probability, id=id, to_come=to_come, **keywords
+        )
         assert again == decision
         bound = BOUNDS[decision.action] if known is None else known
         self.entries.append(Entry(decision, self.clock.now // DAY, bound, known))
@@ -92,10 +94,11 @@ class Run:
         if self.total - self.used() < 9:
             return
         contexts, keywords = zip(*(self.request() for _ in range(3)), strict=True)
-        decisions = self.bandit.decide_many(contexts, **{key: [k[key] for k in keywords] for key in keywords[0]})
-        for decision, context, given in zip(decisions, contexts, keywords, strict=True):
-            assert self.reloaded.decide(context, **given) == decision
-            self.note(decision, context, given)
+        columns = {key: [each[key] for each in keywords] for key in keywords[0]}
+        decisions = self.bandit.decide_many(contexts, **columns)
+        assert list(self.reloaded.decide_many(contexts, **columns)) == list(decisions)
+        for row, (decision, context, given) in enumerate(zip(decisions, contexts, keywords, strict=True)):
+            self.note(decision, context, given, to_come=2 - row)
 
     early = 0
 

@@ -74,7 +74,7 @@ def test_rows_taken_in_together_leave_the_fit_close_to_least_squares(correlation
     design = np.column_stack([np.ones(len(x)), x])
     y = design @ random.normal(size=13) + random.normal(size=len(x))
     bandit = taught(tr.Linear(), x, y, policy=tr.baselines.DualDescent())
-    model = bandit._parts.engine.estimates.first
+    model = bandit._core.engine.estimates.first
     assert model.gradient.any() and len(x) > 2 * model.solved
 
     means, widths = np.transpose([belief(bandit, row) for row in x[:100]])

@@ -44,4 +44,4 @@ def test_the_running_third_moment_is_that_of_the_values():
     values = sales(np.random.default_rng(2), 0.1, 500)
     bandit = tr.Bandit([0, 1], horizon=1000)
     bandit.warm_start({"action": np.arange(500) % 2, "reward": values})
-    assert bandit._parts.engine.estimates.first.overall.third[0] == pytest.approx(moment(values, 3))
+    assert bandit._core.engine.estimates.first.overall.third[0] == pytest.approx(moment(values, 3))

@@ -2,7 +2,6 @@ import json
 import pickle
 import sys
 import zipfile
-from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -34,7 +33,7 @@ def belief(bandit, context):
 
 
 def inner(bandit):
-    return bandit._parts.engine.estimates.models[0]
+    return bandit._core.engine.estimates.models[0]
 
 
 @pytest.mark.parametrize("depth", [1, 4, 7])
@@ -88,7 +87,6 @@ def test_an_estimator_that_needs_more_rows_waits_for_them():
     ],
     ids=lambda estimator: type(estimator).__name__,
 )
-@pytest.mark.skipif(find_spec("tightrope._persist.legacy") is not None, reason="needs the loader of version 3")
 def test_an_estimator_is_rebuilt_from_its_parameters_and_rows(estimator, tmp_path):
     bandit = taught(tr.Regressor(estimator), 100)
     bandit.save(tmp_path / "saved")
@@ -100,7 +98,6 @@ class Own(Ridge):
 
 
 @pytest.mark.parametrize("estimator", [Own(), make_pipeline(FunctionTransformer(np.tanh), Ridge())])
-@pytest.mark.skipif(find_spec("tightrope._persist.legacy") is not None, reason="needs the loader of version 3")
 def test_code_cannot_be_saved_but_can_be_pickled(estimator, tmp_path):
     bandit = taught(tr.Regressor(estimator), 50)
     with pytest.raises(TypeError, match=r"cannot save .*holds no code"):
@@ -113,7 +110,6 @@ def test_code_cannot_be_saved_but_can_be_pickled(estimator, tmp_path):
     ("old", "new"),
     [("Ridge", "ridge_regression"), ("linear_model", "os"), ("linear_model", "clone"), ("tol", "memory")],
 )
-@pytest.mark.skipif(find_spec("tightrope._persist.legacy") is not None, reason="needs the loader of version 3")
 def test_a_file_can_name_only_estimators(old, new, tmp_path):
     tr.Bandit(["a"], model=tr.Regressor(Ridge())).save(tmp_path / "saved")
     with zipfile.ZipFile(tmp_path / "saved") as source, zipfile.ZipFile(tmp_path / "edited", "w") as target:

@@ -18,7 +18,7 @@ def steps(rows, seed=0):
 
 
 def trust(bandit):
-    return bandit._parts.engine.estimates.first.forest.trust[0]
+    return bandit._core.engine.estimates.first.forest.trust[0]
 
 
 def leaf_of(nodes, node, row):
@@ -53,7 +53,7 @@ def test_trees_learn_edges_that_the_kernel_blurs():
     x, truth, y = steps(4_300)
     bandit = taught(None, x[300:], y[300:])
     corrected = error(bandit, x[:300], truth[:300])
-    bandit._parts.engine.estimates.first.forest.__init__(1, 2)
+    bandit._core.engine.estimates.first.forest.__init__(1, 2)
     assert corrected < 0.75 * error(bandit, x[:300], truth[:300])
 
 
@@ -106,7 +106,7 @@ def test_an_exact_width_leaves_the_corrected_prediction_as_it_was(shared):
     bandit.replay(
         None if shared else x[:2_000], {"reward": y.reshape(-1, 2) if shared else np.tile(y[:2_000], (2, 1)).T}, **given
     )
-    engine, model = bandit._parts.engine, bandit._parts.engine.estimates.first
+    engine, model = bandit._core.engine, bandit._core.engine.estimates.first
     assert trust(bandit) > 0
     model.predict_round(engine.round)
     rough = engine.round.mean.copy()

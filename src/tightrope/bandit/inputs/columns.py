@@ -12,7 +12,7 @@ import numpy as np
 
 from tightrope._utils.arrays import grown
 from tightrope._utils.validation import whole
-from tightrope.bandit.inputs.features import ARRAY, MISSING, Features, is_missing, numeric, text
+from tightrope.bandit.inputs.features import ARRAY, MISSING, Features, has_names, is_missing, numeric, text
 from tightrope.bandit.inputs.text import MOST_TALLY
 from tightrope.bandit.inputs.topics import WIDTH
 from tightrope.bandit.inputs.words import code
@@ -33,8 +33,8 @@ def as_columns(table: Any) -> dict[Any, Any] | None:
     return columns
 
 
-def encode_many(features: Features, contexts: Any) -> tuple[np.ndarray, np.ndarray]:
-    """The contexts' rows (n, columns) and their groups (n, parities)."""
+def encode_many(features: Features, contexts: Any) -> np.ndarray:
+    """The contexts' rows (n, columns)."""
     if isinstance(contexts, Integral):
         contexts = np.empty((whole("the number of decisions", contexts, at_least=0), 0))
     if isinstance(contexts, np.ndarray) and contexts.dtype != object:
@@ -43,7 +43,7 @@ def encode_many(features: Features, contexts: Any) -> tuple[np.ndarray, np.ndarr
                 f"contexts must be a 2-D array with a row for each decision, not of shape {contexts.shape}"
             )
         if contexts.shape[1] == features.array_length:
-            return numeric(ARRAY, contexts, 2), np.empty((len(contexts), 0), int)
+            return numeric(ARRAY, contexts, 2)
         if not contexts.size:
             return _encode_columns(features, {}, len(contexts))
         by_position = ARRAY not in features.mapping(contexts[0])
@@ -58,9 +58,16 @@ def encode_many(features: Features, contexts: Any) -> tuple[np.ndarray, np.ndarr
     mappings = [features.mapping(context) for context in contexts]
     if features.wanted or features.categorical or features.declared:
         features.check_spelling(dict.fromkeys(chain.from_iterable(mappings)))
-    groups = np.array([features.encode_groups(context) for context in mappings], int)
-    rows = stacked([features.encode(context) for context in mappings], features.columns)
-    return rows, groups.reshape(len(rows), len(features.by))
+    return stacked([features.encode(context) for context in mappings], features.columns)
+
+
+def values_of(contexts: Any, key: Hashable) -> list[Any] | None:
+    """One key's value in each of the contexts that `encode_many` took, or None if any lacks it."""
+    if (columns := as_columns(contexts)) is not None:
+        return list(_as_list(columns[key])) if key in columns else None
+    if isinstance(contexts, Integral) or not all(has_names(context) and key in context for context in contexts):
+        return None
+    return [context[key] for context in contexts]
 
 
 def stacked(rows: "list[array[float]]", columns: int) -> np.ndarray:
@@ -70,19 +77,14 @@ def stacked(rows: "list[array[float]]", columns: int) -> np.ndarray:
     )
 
 
-def _encode_columns(features: Features, columns: dict[Any, Any], count: int) -> tuple[np.ndarray, np.ndarray]:
-    groups = np.empty((count, len(features.by)), int)
-    for parity, key in enumerate(features.by):
-        if key not in columns and count:
-            raise ValueError(f"the contexts have no {key!r}, which a Parity constraint groups by")
-        groups[:, parity] = _each_distinct(columns.get(key, ()), lambda value, p=parity: features.group(p, value))
+def _encode_columns(features: Features, columns: dict[Any, Any], count: int) -> np.ndarray:
     features.check_spelling(columns)
     blocks = [_encode_column(features, key, column) for key, column in columns.items() if features.sees(key)]
     blocks += _encode_texts(features, columns, count).items()
     rows = np.full((count, features.columns), np.nan)
     for first, block in blocks:
         rows[:, first : first + block.shape[1]] = block
-    return rows, groups
+    return rows
 
 
 def _encode_column(features: Features, key: Hashable, column: Any) -> tuple[int, np.ndarray]:

@@ -16,7 +16,6 @@ from typing import Any, ClassVar, Self, TypeGuard
 
 import numpy as np
 
-from tightrope._persist.legacy import Saved
 from tightrope._persist.schema import ByKey, Part, Plain, Sizes, Stored, expect, wholes
 from tightrope._utils.arrays import LARGEST
 from tightrope.bandit.inputs.spelling import is_slip
@@ -25,7 +24,6 @@ from tightrope.bandit.inputs.topics import WIDTH
 from tightrope.bandit.inputs.words import code, looks_like_text
 
 MOST_COLUMNS = 4096
-MOST_GROUPS = 200
 ACTION = "action"  # the key of an action feature is (ACTION, name)
 ARRAY = "context"  # a bare array is the mapping {ARRAY: array}
 _WORDS = "words"  # the key of a text's array is (_WORDS, key), or (ACTION, _WORDS, name)
@@ -38,7 +36,7 @@ def _is_block(saved: Any) -> bool:
     return type(saved) is tuple and list(map(type, saved)) == [int, int] and 0 < saved[1] <= MOST_COLUMNS
 
 
-class Features(Saved, Stored):
+class Features(Stored):
     """Restoring it fixes the size "columns"."""
 
     _schema: ClassVar = {
@@ -49,22 +47,16 @@ class Features(Saved, Stored):
         "texts": Part(),
     }
 
-    def __init__(
-        self, features: tuple[Any, ...] | None, categorical: tuple[Any, ...], by: list[str], text: tuple[Any, ...] = ()
-    ) -> None:
+    def __init__(self, features: tuple[Any, ...] | None, categorical: tuple[Any, ...], text: tuple[Any, ...]) -> None:
         self.wanted = None if features is None else dict.fromkeys(features)
         self.categorical = dict.fromkeys(categorical)
         self.declared, self.texts = dict.fromkeys(text), Texts()
-        self.by = by
-        self.groups: list[dict[str, int]] = [{} for _ in by]  # numbered across all the Parity constraints
+        self.hidden: set[Hashable] = set()  # keys that are no feature unless `features` lists them
         self.numbers: dict[Hashable, int] = {}
         self.labels: dict[Hashable, int] = {}
         self.arrays: dict[Hashable, tuple[int, int]] = {}  # key → (first column, length)
         self.columns = 0
-        self.accepted = (0, 0)  # columns and groups that the other parts have made room for
-
-    def __setstate__(self, state: dict[str, Any]) -> None:  # for legacy.py
-        vars(self).update({"declared": {}, "texts": Texts()} | state)
+        self.accepted = 0  # columns
 
     def _restored(self, sizes: Sizes) -> None:
         taken = [*self.numbers.values(), *self.labels.values()]
@@ -75,13 +67,9 @@ class Features(Saved, Stored):
         self.accept()
 
     @property
-    def size(self) -> tuple[int, int]:
-        return self.columns, sum(map(len, self.groups))
-
-    @property
     def array_length(self) -> int:
         """The length of a bare array that is the whole row as it stands, or -1."""
-        return self.columns if self.arrays.get(ARRAY) == (0, self.columns) and not self.by else -1
+        return self.columns if self.arrays.get(ARRAY) == (0, self.columns) else -1
 
     def kinds(self) -> tuple[np.ndarray, np.ndarray]:
         """For each column, whether it holds labels and whether it is an action feature."""
@@ -95,14 +83,13 @@ class Features(Saved, Stored):
 
     def accept(self) -> None:
         """Keep what has been encoded so far."""
-        self.accepted = self.size
+        self.accepted = self.columns
         self.texts.accept()
 
     def frozen(self) -> Self:
         """A copy that learns nothing from texts. New keys go in its own columns, beyond those of the original."""
         twin = copy.copy(self)
         twin.numbers, twin.labels, twin.arrays = dict(self.numbers), dict(self.labels), dict(self.arrays)
-        twin.groups = copy.deepcopy(self.groups)
         twin.texts = copy.copy(self.texts)
         twin.texts.learns = False
         return twin
@@ -110,11 +97,10 @@ class Features(Saved, Stored):
     def undo(self) -> None:
         """Forget all that a refused request brought: whatever was encoded since the last `accept`."""
         self.texts.undo()
-        self.columns, groups = self.accepted
+        self.columns = self.accepted
         self.numbers = {key: column for key, column in self.numbers.items() if column < self.columns}
         self.labels = {key: column for key, column in self.labels.items() if column < self.columns}
         self.arrays = {key: block for key, block in self.arrays.items() if block[0] < self.columns}
-        self.groups = [{name: group for name, group in seen.items() if group < groups} for seen in self.groups]
 
     def mapping(self, context: Any) -> Mapping[Any, Any]:
         """Any context as a mapping."""
@@ -176,27 +162,10 @@ class Features(Saved, Stored):
             return None
         return self.column((ACTION, _WORDS, key[1]) if _of_action(key) else (_WORDS, key), self.arrays, WIDTH), words
 
-    def encode_groups(self, context: Mapping[Any, Any]) -> list[int]:
-        for key in self.by:
-            if key not in context:
-                raise ValueError(f"the context has no {key!r}, which a Parity constraint groups by")
-        return [self.group(parity, context[key]) for parity, key in enumerate(self.by)]
-
-    def group(self, parity: int, value: object) -> int:
-        """The number of a group, or -1 for a missing one."""
-        if is_missing(value):
-            return -1
-        seen, name = self.groups[parity], text(self.by[parity], value)
-        if name not in seen:
-            if len(seen) >= MOST_GROUPS:
-                raise ValueError(f"{self.by[parity]!r} has more than {MOST_GROUPS} groups, the limit for a Parity")
-            seen[name] = self.size[1]
-        return seen[name]
-
     def sees(self, key: Hashable) -> bool:
         if _of_action(key):
             return True
-        return key not in self.by if self.wanted is None else key in self.wanted
+        return key not in self.hidden if self.wanted is None else key in self.wanted
 
     def check_spelling(self, keys: Mapping[Any, Any]) -> None:
         """A listed key may be absent, so a slip shows only as a near spelling of one that has never come."""
@@ -227,7 +196,7 @@ class Features(Saved, Stored):
                 if key in other:
                     hint = "; list it in `categorical` if it is a label" if kind is self.labels else ""
                     raise TypeError(f"{_name(key)} was {words[id(other)]} before and is {words[id(kind)]} now{hint}")
-            if isinstance(key, str) and self.array_length > 0 and self.array_length == self.accepted[0]:
+            if isinstance(key, str) and self.array_length > 0 and self.array_length == self.accepted:
                 raise ValueError(f"the context has a feature named {key!r}, but earlier contexts were arrays")
             if self.columns + length > MOST_COLUMNS:
                 raise ValueError(f"{_name(key)} brings the features above the limit of {MOST_COLUMNS:,} numbers")

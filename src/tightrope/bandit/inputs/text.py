@@ -4,7 +4,6 @@ from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, ClassVar
 
-from tightrope._persist.legacy import Saved
 from tightrope._persist.schema import ByKey, Part, Stored, wholes
 from tightrope.bandit.inputs.topics import Topics
 from tightrope.bandit.inputs.words import digest, looks_like_text
@@ -18,7 +17,7 @@ MOST_TALLY = 32
 
 
 @dataclass
-class Texts(Saved, Stored):
+class Texts(Stored):
     """Its mappings are replaced and never changed, so keeping them is enough to undo."""
 
     _schema: ClassVar = {

@@ -11,7 +11,6 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from tightrope._persist.legacy import Saved
 from tightrope._persist.schema import Each, Plain, Sizes, Stored, expect, reals, wholes
 from tightrope._utils.arrays import grown
 from tightrope._utils.blas import one_thread
@@ -28,7 +27,7 @@ _NOISE = 1e-3  # a frequency or a squared singular value below this counts as 0
 _UNFITTED = array("d", [0.0] * COMPONENTS + [math.nan])
 
 
-class Topics(Saved, Stored):
+class Topics(Stored):
     """What one key's texts have taught. It is never changed, only replaced by `after`."""
 
     _schema: ClassVar = {

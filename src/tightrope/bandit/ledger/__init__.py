@@ -1,1 +1,1 @@
-"""The books: what was decided, charged and reported, and what that leaves of each limit."""
+"""What is spent, reserved and open, in which account? Nothing here estimates, forecasts or steers."""

@@ -1,22 +1,24 @@
-"""Each decision that is still remembered, in a ring, and the features of those that still await outcomes."""
+"""Each decision that is still remembered, in a ring."""
+
+from typing import ClassVar
 
 import numpy as np
 
 from tightrope._jit.compiling import inlined
-from tightrope._jit.state import Bytes, Bytes2, Int, Ints, Ints2, Message, Reals, Reals2, Shorts, State, python_step
+from tightrope._jit.state import Bytes, Bytes2, Int, Ints, Ints2, Reals, Reals2, Shorts, State
+from tightrope._persist.schema import Sizes, expect, reals, wholes
 from tightrope._utils.arrays import grown
 
 # Where the value booked for an outcome came from.
-PREDICTED = 0
-BLIND = 1  # predicted before any cost of that action had been heard
+UNASKED = 0  # there is none: the outcome was added after the decision
+PREDICTED = 1
 PRESUMED = 2  # the default, taken because the report is overdue
 KNOWN = 3
 REPORTED = 4
 
-STANDING, FALLBACK, CANCELLED = 0, 1, 2
-
-_RING = ("action", "state", "awaited", "uses", "shelf", "probability", "time", "arrival")
-_WIDE_RING = ("groups", "source", "value", "held")
+STANDING, FALLBACK, CANCELLED = range(3)
+LEARNED, WITHHELD = 1, 2  # whether a value went to the models, or is never to go
+_FIRST_LENGTH = 16
 
 
 class Records(State):
@@ -24,44 +26,50 @@ class Records(State):
 
     made: Int
     oldest: Int
-    open: Int  # decisions with an outcome still to come
 
     action: Shorts
     state: Bytes
-    awaited: Shorts  # outcomes still to come
-    uses: Shorts  # observations that may yet need the features
-    shelf: Shorts  # where the features are
     probability: Reals
     time: Reals
-    arrival: Ints  # requests so far, refused ones too
-    groups: Ints2
+    request: Ints  # requests so far, refused ones too
+    accounts: Ints2  # (ring, constraints)
+    prices: Reals2  # (ring, constraints)
     source: Bytes2  # (ring, outcomes)
     value: Reals2  # (ring, outcomes)
-    held: Reals2  # (ring, budgets): the max_cost reserved, or NaN
+    observed: Bytes2  # (ring, outcomes): LEARNED, WITHHELD or 0
 
-    shelves: Reals2
-    free: Ints  # a stack of unused shelves, so that prompt feedback keeps to a few that stay in cache
-    unused: Int
+    _RING: ClassVar = {
+        "action": wholes("ring", below="actions"),
+        "state": wholes("ring", below=CANCELLED + 1),
+        "probability": reals("ring", at_least=0),
+        "time": reals("ring"),
+        "request": wholes("ring"),
+        "accounts": wholes("ring constraints"),
+        "prices": reals("ring constraints"),
+        "source": wholes("ring outcomes", below=REPORTED + 1),
+        "value": reals("ring outcomes"),
+        "observed": wholes("ring outcomes", below=(LEARNED | WITHHELD) + 1),
+    }
+    _schema: ClassVar = {"made": wholes(), "oldest": wholes(), **_RING}
 
-    def __init__(self, outcomes: int, budgets: int, parities: int) -> None:
-        for name in _RING:
-            setattr(self, name, np.zeros(16))
-        for name, width in zip(_WIDE_RING, (parities, outcomes, outcomes, budgets), strict=True):
-            setattr(self, name, np.zeros((16, width)))
+    def resize(self, outcomes: int, constraints: int) -> None:
+        length = len(self.action) or _FIRST_LENGTH
+        widths = dict.fromkeys(("accounts", "prices"), constraints)
+        for name in self._RING:
+            array = getattr(self, name)
+            if array.shape != (shape := (length, widths.get(name, outcomes))[: array.ndim]):
+                setattr(self, name, grown(array, *shape))
 
-    def resize(self, columns: int) -> None:
-        self.shelves = grown(self.shelves, len(self.shelves), columns, fill=np.nan)
+    def _restored(self, sizes: Sizes) -> None:
+        expect(sizes["ring"].bit_count() == 1, "a ring whose length is a power of two")
+        expect(0 <= self.made - self.oldest <= sizes["ring"], "the remembered decisions to fit in the ring")
 
-    @python_step
-    def make_room(self, _: Message) -> None:
-        if self.made - self.oldest == len(self.action):
-            for name in _RING + _WIDE_RING:  # once doubled, each number is at its old position or one length further
-                setattr(self, name, np.concatenate([getattr(self, name)] * 2))
-        if not self.unused:
-            before, columns = self.shelves.shape
-            after = max(2 * before, 4)
-            self.shelves = grown(self.shelves, after, columns, fill=np.nan)
-            self.free, self.unused = np.arange(after - 1, -1, -1), after - before
+
+def double(part: State, names: list[str], length: int) -> None:
+    """Double arrays that run along the ring. Each number is then at its old position or one length further."""
+    doubled = [np.concatenate([getattr(part, name)[:length]] * 2) for name in names]
+    for name, array in zip(names, doubled, strict=True):
+        setattr(part, name, array)
 
 
 @inlined
@@ -70,15 +78,5 @@ def position(records: Records, number: int) -> int:
 
 
 @inlined
-def is_full(records: Records) -> bool:
-    return records.made - records.oldest == len(records.action) or records.unused == 0
-
-
-@inlined
-def release(records: Records, at: int, uses: int) -> None:
-    """Count off uses of a decision's features, and free its shelf after the last."""
-    if uses > 0 and records.uses[at] > 0:
-        records.uses[at] -= uses
-        if records.uses[at] == 0:
-            records.free[records.unused] = records.shelf[at]
-            records.unused += 1
+def is_open(source: int) -> bool:
+    return PREDICTED <= source <= PRESUMED

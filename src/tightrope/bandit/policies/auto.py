@@ -1,13 +1,14 @@
 """The default policy: Optimistic³'s three ideas, free of units and closed on what was really spent."""
 
 import math
+from typing import ClassVar
 
 from tightrope._jit.compiling import inlined
 from tightrope._jit.state import Reals, step
+from tightrope._persist.schema import reals
 from tightrope._utils.arrays import grown
-from tightrope.bandit.estimates import lagrangian
 from tightrope.bandit.policies.base import Policy
-from tightrope.bandit.round import Round
+from tightrope.bandit.round import Round, lagrangian
 
 
 class AutoOptimistic3(Policy):
@@ -21,6 +22,11 @@ class AutoOptimistic3(Policy):
     squares: Reals  # the errors' recent mean square
     bias: Reals  # their mean over the last few dozen rounds
     age: Reals  # rounds that count toward the step size
+
+    _schema: ClassVar = {
+        **dict.fromkeys(("queue", "last_error", "bias"), reals("rows")),
+        **dict.fromkeys(("squares", "age"), reals("rows", at_least=0)),
+    }
 
     def floor(self, memory: float) -> float:
         # A bandit that forgets expects change, and sees it only in actions that it still tries.
@@ -43,7 +49,9 @@ def _move_price(policy: AutoOptimistic3, round: Round, r: int) -> None:
     unit = round.unit[r]
     scale = round.reward_unit / unit
     error = (round.incurred[r] + round.arrears[r]) / unit if round.t else 0.0
-    if error == 0 and policy.squares[r] == 0:  # such as the row of a group that has not come yet
+    if round.ceiling[r] == 0:  # such as the row of a constraint that was removed
+        round.price[r] = 0.0
+    if error == 0 and (policy.squares[r] == 0 or round.arrears[r] == 0):  # the request does not concern the row
         return
     age = policy.age[r] = min(policy.age[r] + 1, round.memory)
     # Early trials of dear actions would shorten every later step, so recent errors count for more.

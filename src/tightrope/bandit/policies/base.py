@@ -1,17 +1,22 @@
 """What a policy must do."""
 
-from typing import ClassVar
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import numpy as np
 
 from tightrope._jit.state import State, step, user_step
+from tightrope._persist.settings import Setting
 from tightrope.bandit.estimates import Estimates
-from tightrope.bandit.inputs.features import Features
 from tightrope.bandit.round import Feedback, Round
 
+Encoder = Callable[[Any], tuple[np.ndarray, np.ndarray]]  # from contexts to their rows and accounts
 
-class Policy(State):
+
+class Policy(Setting, State):
     """Turns a round's estimates into probabilities. Subclass it and write `choose`.
 
-    The ledger's masks, forcing and exploration floor apply on top of any policy.
+    The constraints' masks, forcing and exploration floor apply on top of any policy.
     """
 
     optimism = 1.0  # standard errors added to the reward
@@ -24,7 +29,7 @@ class Policy(State):
         """The exploration floor, unless the user gives one."""
         return 0.0
 
-    def start(self, features: Features, estimates: Estimates) -> None:
+    def start(self, encode: Encoder, estimates: Estimates) -> None:
         """Called once, for a policy that must encode contexts of its own or ask the models about them."""
 
     def resize(self, round: Round) -> None:

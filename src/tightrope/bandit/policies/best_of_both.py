@@ -1,8 +1,10 @@
 """Appendix D of the Optimistic³ paper: no contexts, and outcomes that are stochastic or adversarial."""
 
 import math
+from typing import ClassVar
 
 from tightrope._jit.state import Real, Reals, step
+from tightrope._persist.schema import reals
 from tightrope._utils.arrays import grown
 from tightrope._utils.validation import number, unknown
 from tightrope.bandit.policies import pricing
@@ -31,6 +33,8 @@ class BestOfBoth(Tracking):
     allowance: Real
     last_cost: Reals
 
+    _schema: ClassVar = {"last_cost": reals("rows")}
+
     def __init__(
         self,
         alpha: float | None = None,
@@ -40,7 +44,7 @@ class BestOfBoth(Tracking):
         estimator: str = "loss",
         capped: bool = True,
     ) -> None:
-        super().__init__(capped)
+        super().__init__(capped, alpha=alpha, gamma=gamma, nu=nu, estimator=estimator)
         self.given = pricing.optional("alpha", alpha), number("gamma", gamma, at_least=0), number("nu", nu, at_least=0)
         if estimator not in list(_SHIFTS):
             raise unknown("estimator", estimator, _SHIFTS)

@@ -1,9 +1,11 @@
 """Beyond Primal-Dual (Bernasconi, Castiglioni, Celli and Fusco, 2024): Exp3-IX, projected onto what looks feasible."""
 
 import math
+from typing import ClassVar
 
 from tightrope._jit.compiling import routine
 from tightrope._jit.state import Int, Real, step
+from tightrope._persist.schema import wholes
 from tightrope._utils.validation import number
 from tightrope.bandit.policies import pricing
 from tightrope.bandit.policies.pricing import expected
@@ -31,7 +33,9 @@ class BeyondPrimalDual(Tracking):
 
     rate: Real
     allowance: Real  # for t = 1
-    heard: Int
+    n_observed: Int
+
+    _schema: ClassVar = {"n_observed": wholes()}
 
     def __init__(
         self,
@@ -42,7 +46,7 @@ class BeyondPrimalDual(Tracking):
         failure: float = 0.05,
         capped: bool = True,
     ) -> None:
-        super().__init__(capped)
+        super().__init__(capped, rate=rate, bonus=bonus, patience=patience, failure=failure)
         self.given = pricing.optional("rate", rate), pricing.optional("bonus", bonus)
         self.patience = number("patience", patience, at_least=0)
         self.failure = number("failure", failure, above=0, at_most=0.5)
@@ -82,9 +86,9 @@ class BeyondPrimalDual(Tracking):
         gain = self.rate * (feedback.reward - 1)
         self.log_weights[feedback.action] += gain / (feedback.probability + self.rate / 2)
         self.drift += gain
-        self.heard += 1
+        self.n_observed += 1
         for r, cost in enumerate(feedback.cost):
-            track(self, feedback, r, self.allowance * math.sqrt(self.heard))
+            track(self, feedback, r, self.allowance * math.sqrt(self.n_observed))
             self.violation[r] += cost
 
 

@@ -1,14 +1,16 @@
 """Requests that a policy keeps, so that it can take an expectation over contexts with today's estimates."""
 
 import math
+from typing import ClassVar
 
 import numpy as np
 
 from tightrope._jit.arrays import copy
 from tightrope._jit.compiling import inlined, routine
 from tightrope._jit.state import Flags2, Ints2, Reals, Reals3, State
+from tightrope._persist.schema import Sizes, expect, flags, reals, wholes
 from tightrope._utils.arrays import grown
-from tightrope.bandit.estimates import Estimates, estimate, sharpen_all
+from tightrope.bandit.estimates import Estimates, make_all_exact, predict
 from tightrope.bandit.round import Round
 
 
@@ -16,25 +18,35 @@ class Contexts(State):
     """Each entry is a request as a `Round` holds it. `probe` is a round of its own, in which the models answer."""
 
     x: Reals3
-    groups: Ints2
+    accounts: Ints2
     known: Reals3
     offered: Flags2
     weights: Reals
     estimates: Estimates
     probe: Round
 
+    _schema: ClassVar = {
+        "x": reals("kept feature_rows columns", missing=True),
+        "accounts": wholes("kept constraints"),
+        "known": reals("kept outcomes actions", missing=True),
+        "offered": flags("kept actions"),
+    }
+
     def __init__(self, estimates: Estimates, weights: np.ndarray) -> None:
         self.estimates, self.weights, self.probe = estimates, weights, Round()
+
+    def _restored(self, sizes: Sizes) -> None:
+        expect(self.x.shape[:2] == (len(self.weights), len(self.probe.x)), "a row of features for each kept context")
 
     def resize(self, round: Round, offered: bool) -> None:
         """`offered` says whether the entries would have offered an action that is new."""
         count, (outcomes, actions) = len(self.weights), round.known.shape
         self.x = grown(self.x, count, *round.x.shape, fill=np.nan)
-        self.groups = grown(self.groups, count, len(round.groups), fill=-1)
+        self.accounts = grown(self.accounts, count, len(round.accounts))
         self.known = grown(self.known, count, outcomes, actions, fill=np.nan)
         self.offered = grown(self.offered, count, actions, fill=offered)
         self.probe.shared = round.shared
-        self.probe.resize(actions, outcomes, len(round.price), round.x.shape[1], len(round.groups))
+        self.probe.resize(actions, outcomes, len(round.price), round.x.shape[1], len(round.accounts))
 
 
 @inlined
@@ -44,8 +56,8 @@ def matches(contexts: Contexts, i: int, round: Round) -> bool:
         if kept != value and not (math.isnan(kept) and math.isnan(value)):
             return False
     same = not round.shared
-    for parity, group in enumerate(round.groups):
-        same &= contexts.groups[i, parity] == group
+    for c, account in enumerate(round.accounts):
+        same &= contexts.accounts[i, c] == account
     return same
 
 
@@ -55,7 +67,7 @@ def keep(contexts: Contexts, i: int, round: Round) -> None:
         copy(round.x[row], contexts.x[i, row])
     for outcome in range(len(round.known)):
         copy(round.known[outcome], contexts.known[i, outcome])
-    copy(round.groups, contexts.groups[i])
+    copy(round.accounts, contexts.accounts[i])
     copy(round.offered, contexts.offered[i])
 
 
@@ -67,9 +79,9 @@ def ask(contexts: Contexts, i: int, every_action: bool) -> None:
         copy(contexts.x[i, row], probe.x[row])
     for outcome in range(len(probe.known)):
         copy(contexts.known[i, outcome], probe.known[outcome])
-    copy(contexts.groups[i], probe.groups)
+    copy(contexts.accounts[i], probe.accounts)
     for a, offered in enumerate(contexts.offered[i]):
         probe.allowed[a] = offered or every_action
-    estimate(contexts.estimates, probe)
-    sharpen_all(contexts.estimates, probe)
+    predict(contexts.estimates, probe)
+    make_all_exact(contexts.estimates, probe)
     copy(contexts.offered[i], probe.allowed)

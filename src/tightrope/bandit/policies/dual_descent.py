@@ -4,9 +4,8 @@ import math
 
 from tightrope._jit import state
 from tightrope._utils.validation import number
-from tightrope.bandit.estimates import lagrangian
 from tightrope.bandit.policies.pricing import Priced, best_score, bounded
-from tightrope.bandit.round import Round
+from tightrope.bandit.round import Round, lagrangian
 
 
 class DualDescent(Priced):
@@ -27,7 +26,7 @@ class DualDescent(Priced):
     def __init__(
         self, width: float = 1.0, step: float = 1.0, *, cost_width: float | None = None, capped: bool = True
     ) -> None:
-        super().__init__(capped)
+        super().__init__(capped, width=width, step=step, cost_width=cost_width)
         self.optimism, self.step = number("width", width, at_least=0), number("step", step, at_least=0)
         self.cost_optimism = number("cost_width", width if cost_width is None else cost_width, at_least=0)
 

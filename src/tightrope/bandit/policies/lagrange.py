@@ -3,10 +3,9 @@
 import math
 
 from tightrope._jit.state import Real, step
-from tightrope.bandit.estimates import lagrangian
 from tightrope.bandit.policies import pricing
 from tightrope.bandit.policies.pricing import Priced, inverse_gaps, optional
-from tightrope.bandit.round import Round
+from tightrope.bandit.round import Round, lagrangian
 
 _FAILURE = 0.05
 _HEAVIEST = math.log(100)  # here a lone row has 99% of η, and more weight would only delay recovery
@@ -40,7 +39,7 @@ class LagrangeCBwLC(Priced):
         rate: float | None = None,
         capped: bool = True,
     ) -> None:
-        super().__init__(capped)
+        super().__init__(capped, error=error, eta=eta, gamma=gamma, rate=rate)
         self.given = optional("error", error), optional("eta", eta), optional("gamma", gamma), optional("rate", rate)
 
     def resize(self, round: Round) -> None:

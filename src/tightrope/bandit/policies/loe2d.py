@@ -3,10 +3,9 @@
 import math
 
 from tightrope._jit.state import Real, step
-from tightrope.bandit.estimates import lagrangian
 from tightrope.bandit.policies import pricing
 from tightrope.bandit.policies.pricing import Priced, bounded, inverse_gaps, optional
-from tightrope.bandit.round import Round
+from tightrope.bandit.round import Round, lagrangian
 
 
 class LOE2D(Priced):
@@ -29,7 +28,7 @@ class LOE2D(Priced):
     def __init__(
         self, error: float | None = None, *, v: float | None = None, gamma: float | None = None, capped: bool = True
     ) -> None:
-        super().__init__(capped)
+        super().__init__(capped, error=error, v=v, gamma=gamma)
         self.given = optional("error", error), optional("v", v), optional("gamma", gamma)
 
     def resize(self, round: Round) -> None:

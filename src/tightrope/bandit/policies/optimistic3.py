@@ -1,22 +1,24 @@
 """Optimistic³ as published: optimistic estimates, a mirror step for every context, and an optimistic dual step."""
 
 import copy
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from tightrope._jit.compiling import inlined
 from tightrope._jit.state import Flag, Int, Real, Reals, Reals2, python_step, step
+from tightrope._persist.schema import Part, Sizes, expect, flags, reals, wholes
 from tightrope._utils.arrays import grown
 from tightrope._utils.validation import number, whole
-from tightrope.bandit.estimates import Estimates, lagrangian
-from tightrope.bandit.inputs.columns import as_columns, encode_many
-from tightrope.bandit.inputs.features import Features, is_missing, numeric
+from tightrope.bandit.estimates import Estimates
+from tightrope.bandit.inputs.columns import as_columns
+from tightrope.bandit.inputs.features import is_missing, numeric
 from tightrope.bandit.policies.auto import softmax
+from tightrope.bandit.policies.base import Encoder
 from tightrope.bandit.policies.contexts import Contexts, ask, keep, matches
 from tightrope.bandit.policies.pricing import Priced, bounded, expected
-from tightrope.bandit.round import Round
+from tightrope.bandit.round import Round, lagrangian
 
 _KEPT_AT_CAP = 0.9  # without this fading, the past's high prices would outlast an impossible limit many times over
 
@@ -48,6 +50,15 @@ class Optimistic3(Priced):
     queues: Reals
     stuck: Flag
 
+    _schema: ClassVar = {
+        "kept": Part(),
+        **dict.fromkeys(("last_cost", "queues"), reals("rows")),
+        "log_weights": reals("listed actions"),
+        "played": wholes(),
+        "rounds": reals(),
+        "stuck": flags(),
+    }
+
     def __init__(
         self,
         alpha: float = 2,
@@ -58,7 +69,7 @@ class Optimistic3(Priced):
         window: int = 32,
         capped: bool = True,
     ) -> None:
-        super().__init__(capped)
+        super().__init__(capped, alpha=alpha, width=width, window=window)
         self.alpha, self.exact = number("alpha", alpha, above=0), contexts is not None
         self.optimism = self.cost_optimism = number("width", width, at_least=0)
         self.window = whole("window", window, at_most=10_000)
@@ -67,20 +78,22 @@ class Optimistic3(Priced):
         self.chances = None if probabilities is None else numeric("probabilities", probabilities, 1).copy()
         if self.chances is not None and not ((self.chances >= 0).all() and abs(self.chances.sum() - 1) < 1e-6):
             raise ValueError("probabilities must be at least 0 and sum to 1")
-        self.contexts = _plain(contexts)
+        self._arguments |= {"contexts": _plain(contexts), "probabilities": self.chances}
 
-    def start(self, features: Features, estimates: Estimates) -> None:
+    def _restored(self, sizes: Sizes) -> None:
+        expect(sizes["listed"] == sizes["kept"] * self.exact, "log-weights for each listed context")
+
+    def start(self, encode: Encoder, estimates: Estimates) -> None:
         if not self.exact:
             self.kept = Contexts(estimates, np.ones(self.window))
             return
-        features.texts.learns = False  # a context is known by its row, which must not change
-        x, groups = encode_many(features, self.contexts)
+        x, accounts = encode(self._arguments["contexts"])
         if not len(x):
             raise ValueError("contexts is empty; for a bandit that has no contexts, give [None]")
         if self.chances is not None and len(self.chances) != len(x):
             raise ValueError(f"there are {len(self.chances)} probabilities for {len(x)} contexts")
         self.kept = Contexts(estimates, np.ones(len(x)) if self.chances is None else self.chances)
-        self.kept.x, self.kept.groups = x[:, None], groups
+        self.kept.x, self.kept.accounts = x[:, None], accounts
 
     def resize(self, round: Round) -> None:
         super().resize(round)

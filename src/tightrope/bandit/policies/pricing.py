@@ -1,9 +1,11 @@
 """What the published policies share: a queue for each row, its cap, and ways to turn scores into weights."""
 
 import math
+from typing import Any, ClassVar
 
 from tightrope._jit.compiling import inlined, routine
 from tightrope._jit.state import Flag, Reals
+from tightrope._persist.schema import reals
 from tightrope._utils.arrays import grown
 from tightrope._utils.validation import number
 from tightrope.bandit.policies.base import Policy
@@ -16,10 +18,12 @@ class Priced(Policy):
     capped: Flag
     queue: Reals
 
-    def __init__(self, capped: bool) -> None:
+    _schema: ClassVar = {"queue": reals("rows")}
+
+    def __init__(self, capped: bool, **arguments: Any) -> None:
         if not isinstance(capped, bool):
             raise TypeError(f"capped must be True or False, not {capped!r}")
-        self.capped = capped
+        self.capped, self._arguments = capped, arguments | {"capped": capped}
 
     def resize(self, round: Round) -> None:
         self.queue = grown(self.queue, len(round.price))

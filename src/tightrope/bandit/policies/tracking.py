@@ -1,9 +1,11 @@
 """What the two policies for adversarial problems share: weights over the actions, and their own estimates of cost."""
 
 import math
+from typing import ClassVar
 
 from tightrope._jit.compiling import inlined
 from tightrope._jit.state import Real, Reals, Reals2
+from tightrope._persist.schema import reals
 from tightrope._utils.arrays import grown
 from tightrope.bandit.policies.auto import softmax
 from tightrope.bandit.policies.pricing import Priced
@@ -22,6 +24,13 @@ class Tracking(Priced):
     means: Reals2  # (rows, actions)
     counts: Reals2
     violation: Reals
+
+    _schema: ClassVar = {
+        "log_weights": reals("actions"),
+        "drift": reals(),
+        **dict.fromkeys(("means", "counts"), reals("rows actions")),
+        "violation": reals("rows"),
+    }
 
     def resize(self, round: Round) -> None:
         super().resize(round)

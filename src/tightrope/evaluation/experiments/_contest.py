@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from tightrope.bandit.bandit import Bandit
-from tightrope.bandit.constraints import Average, Constraint
+from tightrope.bandit.constraints.average import Average
+from tightrope.bandit.constraints.base import Constraint
 from tightrope.bandit.policies.auto import AutoOptimistic3
 from tightrope.bandit.policies.base import Policy
 from tightrope.bandit.policies.dual_descent import DualDescent

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from tightrope.bandit.constraints import Budget
+from tightrope.bandit.constraints.budget.budget import Budget
 from tightrope.bandit.models.linear import Linear
 from tightrope.evaluation import trials
 from tightrope.evaluation.experiments import Settings, _contest

@@ -11,7 +11,6 @@ import polars as pl
 from scipy import sparse
 
 from tightrope.bandit.inputs.features import text
-from tightrope.bandit.ledger.calendar import Calendar, period_end
 from tightrope.evaluation.limits.base import Ints, Limit, Rows
 from tightrope.evaluation.limits.quantities import ByAction, Series
 from tightrope.evaluation.report.charts import Chart
@@ -159,11 +158,11 @@ def _life(budget: Any, rows: Rows) -> tuple[float, Floats, Ints]:
         return min(1.0, len(rows) / (getattr(budget, "horizon", None) or rows.horizon or 1)), *no_periods
     if times is None:
         raise ValueError(f"the budget {budget.name!r} runs on the clock, so each row needs a time")
-    if late := int(np.sum(times >= (end := Calendar(budget).until))):
+    if late := int(np.sum(times >= (end := budget.calendar.until))):
         raise ValueError(f"the budget {budget.name!r} ends on {budget.until}, before {late:,} of the rows' times")
     if not budget.period:  # rounded up, since the last row always comes a little before the end
         return max(1, math.ceil(100 * (times[-1] - times[0]) / (end - times[0]))) / 100, *no_periods
     starts = [times[0]]
-    while (end := period_end(starts[-1], budget.period, budget.timezone)) <= times[-1]:
+    while (end := budget.calendar.bounds(budget.calendar.period(starts[-1]))[1]) <= times[-1]:
         starts.append(end)
     return 1.0, np.array(starts), np.searchsorted(starts, times, "right") - 1

@@ -1,0 +1,1 @@
+"""`Budget`: as users state it, as it runs, for each key, and what it says of itself."""

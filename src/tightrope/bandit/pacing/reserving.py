@@ -1,0 +1,151 @@
+"""Which actions a budget allows: those that it can pay for, and still take the cheapest to the end."""
+
+import math
+
+from tightrope._jit.compiling import inlined, routine
+from tightrope._jit.state import Flag, Int, Real, State
+from tightrope.bandit.ledger.accounts import TRIAL
+from tightrope.bandit.pacing.costs import SETTLED, Costs, arm_of, expected_cost, high_cost, is_unknown, reservation
+from tightrope.bandit.round import ON_TRIAL, TOO_DEAR, UNAFFORDABLE, Round, narrow
+
+_DEAREST = 100.0  # times the even pace: what an action of unknown cost is taken to cost
+_USUAL_HORIZON = 4096.0  # for rationing trials while the traffic is only guessed at
+_TRIAL_EVERY = 200  # decisions, for each further open trial of an action
+_DEVIATIONS = 3.0
+_EXPLORING = 2.0  # times its even share of a budget that exploring may take
+
+
+class Outlook(State):
+    """How one account stands for this request."""
+
+    total: Real
+    room: Real  # what a decision may take
+    remaining: Real  # what there is to pace
+    left: Real  # decisions still expected, this one included
+    upper: Real
+    is_guess: Flag  # nothing but the rate so far tells of the traffic
+    cheapest: Real  # the mean of the lowest cost on offer
+    pace: Real  # the even spend for each decision
+    trial: Real  # what a decision of unknown cost holds
+    more_open: Real  # how many more decisions may be open at once than are now
+
+    # Of the actions on offer.
+    needed: Real  # the least room with which one could be taken
+    cheap: Int  # the one with the lowest expected cost, of those whose cost is known; or -1
+    cheap_cost: Real
+    cheap_held: Real
+    cheap_needs: Real
+    dearest: Real  # the most that any needs
+
+
+@inlined
+def trial_cost(total: float, horizon: float, is_guess: bool) -> float:
+    """A hundredth of a long horizon may be open on trial at once, and a few decisions of a short one."""
+    horizon = _USUAL_HORIZON if is_guess else horizon
+    return total / max(horizon / _DEAREST, math.sqrt(horizon) / 2, 1.0)
+
+
+@routine
+def afford(costs: Costs, outlook: Outlook, round: Round, start: int, stop: int) -> None:
+    """Leave out those of these actions that the account cannot pay for, and find the cheapest."""
+    room, total, trial = outlook.room, outlook.total, outlook.trial
+    needed, dearest, cheap, lowest = math.inf, 0.0, -1, math.inf
+    for a in range(start, stop):
+        if not round.offered[a]:
+            continue
+        arm, (basis, _, needs) = arm_of(costs, a), reservation(costs, round, a, total, trial)
+        if needs == 0 and basis > 0 and costs.moments.count[arm] < SETTLED and _zeros_run_out(costs, arm):
+            needs = math.inf
+        if needs > room:
+            round.left_out[a] = UNAFFORDABLE
+        needed, dearest = min(needed, needs), max(dearest, needs)
+        if basis != TRIAL and round.mean[costs.outcome, a] < lowest and not _is_untried(costs, round, a):
+            cheap, lowest = a, round.mean[costs.outcome, a]
+    outlook.needed, outlook.dearest, outlook.cheap = needed, dearest, cheap
+    outlook.cheap_cost = outlook.cheap_held = outlook.cheap_needs = 0.0
+    if cheap >= 0:
+        _, outlook.cheap_held, outlook.cheap_needs = reservation(costs, round, cheap, total, trial)
+        outlook.cheap_cost = min(_expected(costs, round, cheap), outlook.cheap_held)
+
+
+@inlined
+def _zeros_run_out(costs: Costs, arm: int) -> bool:
+    """A run of zeros may be a run of failed calls, so it vouches for only so many open decisions."""
+    return bool(costs.open[arm] >= costs.moments.count[arm] ** 2)
+
+
+@inlined
+def _is_untried(costs: Costs, round: Round, a: int) -> bool:
+    outcome, arm = costs.outcome, arm_of(costs, a)
+    is_told = costs.bound[arm] == 0 or round.max_cost[outcome, a] == 0 or not math.isnan(round.known[outcome, a])
+    return is_unknown(costs, arm) and not is_told
+
+
+@inlined
+def _expected(costs: Costs, round: Round, a: int) -> float:
+    mean = round.mean[costs.outcome, a]
+    return float(expected_cost(costs, arm_of(costs, a), mean) if math.isnan(round.known[costs.outcome, a]) else mean)
+
+
+@inlined
+def closing_reserve(outlook: Outlook, more_open: float) -> float:
+    """What the last decisions need to have free beyond their cost, if that many more stay open."""
+    later, excess = outlook.upper - 1, outlook.cheap_held - outlook.cheap_cost
+    return (outlook.cheap_needs - outlook.cheap_cost) * min(later, 1.0) + min(more_open, later) * excess
+
+
+@inlined
+def allowance(outlook: Outlook) -> float:
+    """What each remaining decision may spend."""
+    return (outlook.remaining - closing_reserve(outlook, outlook.more_open)) / outlook.left
+
+
+@inlined
+def narrow_widths(costs: Costs, round: Round) -> None:
+    """Trials under way will narrow the widths, so they need not be repeated."""
+    count, waiting = costs.moments.count, costs.open
+    for a in range(len(waiting) if len(waiting) > 1 else 0):
+        if 10 * waiting[a] > count[a] > 0:
+            round.narrowing[a] = min(round.narrowing[a], math.sqrt(count[a] / (count[a] + waiting[a])))
+
+
+@routine
+def ration(costs: Costs, round: Round) -> None:
+    """Once some cost is known, hold back an action whose cost is not while it is on trial."""
+    held, waiting, most = False, costs.open, round.t // _TRIAL_EVERY
+    for a in range(len(waiting) if len(waiting) > 1 and costs.worst > 0 else 0):
+        if waiting[a] > most and round.allowed[a] and _is_untried(costs, round, a):
+            round.left_out[a], held = ON_TRIAL, True
+    if held:
+        narrow(round)
+
+
+@routine
+def hold_back(costs: Costs, outlook: Outlook, round: Round) -> None:
+    """Leave out the actions after which the cheapest could not be taken in every round left."""
+    if outlook.cheap < 0 or outlook.cheap_needs <= 0:
+        return
+    later, outcome, cheapest = outlook.upper - 1, costs.outcome, outlook.cheapest
+    noise = math.sqrt(later * costs.moments.variance[arm_of(costs, outlook.cheap)])
+    closing = closing_reserve(outlook, max(outlook.more_open, round.to_come))
+    spare = outlook.remaining - later * cheapest - _DEVIATIONS * noise - closing
+    if spare >= outlook.dearest:
+        return
+    is_hopeless = outlook.remaining < (outlook.left - 1) * cheapest  # then a cheaper action is worth looking for
+    for a in range(len(round.allowed)):
+        if not round.allowed[a] or a == outlook.cheap or _is_untried(costs, round, a):
+            continue
+        arm, (_, held, needs) = arm_of(costs, a), reservation(costs, round, a, outlook.total, outlook.trial)
+        if math.isnan(round.known[outcome, a]):
+            needs = min(needs, max(high_cost(costs, arm, outlook.total), _expected(costs, round, a)))
+        hoped = max(round.mean[outcome, a] - round.width[outcome, a] * is_hopeless, costs.floor[arm] * is_hopeless)
+        if max(needs, held - outlook.cheap_held) > spare and hoped > round.mean[outcome, outlook.cheap]:
+            round.left_out[a] = TOO_DEAR
+    narrow(round)
+
+
+@inlined
+def limit_exploring(costs: Costs, pace: float, round: Round, start: int, stop: int) -> None:
+    means, explore, most = round.mean[costs.outcome, start:stop], round.explore[start:stop], _EXPLORING * pace
+    for a in range(len(means)):
+        explore[a] = min(explore[a], most / means[a]) if means[a] > most else explore[a]
