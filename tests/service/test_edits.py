@@ -58,10 +58,10 @@ def test_a_change_over_http_stands_until_that_line_is_edited(reopened):
     [
         ('"quality"', '"clicks"', "maximize has changed from 'quality' to 'clicks'"),
         ("horizon = 1000", "horizon = 5000", "horizon has changed"),
-        ('"usd"', '"eur"', "outcome of the constraint 'usd' has changed"),
+        ('"usd"', '"eur"\nname = "usd"', "outcome of the constraint 'usd' has changed"),
         ("max_cost = [1, 4]", "", "max_cost of the constraint 'usd' has changed"),
         ("at_most = 0.9", "at_least = 0.1", "at_least of the constraint 'small' has changed"),
-        ("0.9", '0.9\n[[constraints]]\nkind = "average"\noutcome = "usd"\nat_most = 1', "number of constraints"),
+        ('outcome = "usd"', 'outcome = "usd"\nname = "money"', "would forget what it spent"),
         ('"large"]', '"big"]', "no longer lists 'large'"),
         ('"large"]', '"large", "huge"]', "max_cost"),
         ("0.9", "7", "at_most"),
@@ -78,3 +78,24 @@ def test_actions_keep_their_order(reopened):
     reopened(SPEC)
     with pytest.raises(ValueError, match="new ones last"):
         reopened(SPEC.replace('"small", ', '"small", "medium", '))
+
+
+def test_constraints_come_and_go_and_the_others_keep_what_they_spent(reopened):
+    daily = '\n[[constraints]]\nkind = "budget"\nname = "daily"\noutcome = "usd"\ntotal = 50\nperiod = "36 hours"'
+    daily += "\nmax_cost = [1, 4]\nstart = 2020-01-01"
+    reopened(EACH, "decide", among=["large"])
+    for spec, levels in [
+        (EACH + daily, {"usd": 8, "small": 0, "daily": 4}),
+        (SPEC.replace("max_cost = 4", "max_cost = [1, 4]") + daily.replace("50", "60"), {"usd": 12, "daily": 8}),
+    ]:
+        bandit = reopened(spec, "decide", among=["large"])
+        assert {each.name: each.level for each in bandit.status().constraints} == levels
+    reopened(spec, "remove_constraint", name="daily")
+    assert [each.name for each in reopened(spec).constraints] == ["usd"]
+
+
+def test_only_the_edited_totals_of_keys_are_applied(reopened):
+    spec = SPEC.replace("total = 2000", 'name = "each"\nby = "tenant"\ntotal = {a = 10, b = 20, c = 30}\ndefault = 5')
+    reopened(spec, "set_limit", name="each", limits={"key": "a", "total": 11})
+    bandit = reopened(spec.replace("b = 20, c = 30", "b = 21, d = 40"))
+    assert [bandit.status(key=key).constraints[0].limit for key in "abcde"] == [11, 21, 5, 40, 5]

@@ -8,14 +8,17 @@ import shlex
 import shutil
 import subprocess
 import time
+from functools import partial
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.service.conftest import SPEC
+from tests.service.conftest import SPEC, call, look, on_both
 from tightrope.service.pages import status as status_page
+from tightrope.service.pages.charts import Timeline
 
 MARKUP = "<img src=x onerror=\"document.title='ran'\">$x^$"
+HOUR, DAY, MIDNIGHT = 3600, 86_400, 20_000 * 86_400
 ODD = 'a "quote", a \\ and a\nnew line'
 
 
@@ -45,6 +48,61 @@ def test_the_status_page_keeps_itself_current_in_a_browser(start, tmp_path, monk
     for words in "<title>(1) tightrope", "usd: used up. 0 left of 120", "&lt;b&gt;slow", "&lt;img":
         assert words in page
     assert not re.search(r"<(img|link)\b|<b>slow|src=\"|https?://|url\(", page)
+
+
+def office_hours(runners, spec, days=3):
+    """The view at noon, after traffic from 09:00 to 17:00 of which a fifth is scored, late, with a mean of 0.85."""
+    now, made = MIDNIGHT, 0
+    runner = runners(spec, clock=lambda: now)
+    for hour in range(24 * days + 12):
+        now = MIDNIGHT + hour * HOUR
+        if hour == 36:
+            call(runner, "set_limit", name="usd", limits={"total": 3000})
+        if 9 <= hour % 24 < 17:
+            ids = call(runner, "decide_many", contexts=[None] * 10)["ids"]
+            call(runner, "learn_many", ids=ids, outcomes={"usd": [1] * 10})
+            now, made = now + 600, made + 10
+            call(runner, "learn_many", ids=ids[:2], outcomes={"quality": [0.8, 0.9]})
+    now += 1800
+    return look(runner, partial(status_page._look, None)), made
+
+
+@on_both
+def test_charts_draw_only_what_happened(runners):
+    view, made = office_hours(runners, SPEC + 'period = "day"')
+    timeline = Timeline([*view.samples, (view.time, view.status)])
+    bars = [(start, new["decisions"] - old.get("decisions", 0)) for start, old, new in timeline._changes()]
+    assert sum(count for _, count in bars) == made
+    assert {start % DAY // HOUR for start, count in bars if count} == set(range(9, 17))
+
+    def at(field, hour):
+        steps = timeline._steps("usd", field, 0.0 if field == "level" else None)
+        return next(value for start, until, value in steps if start <= MIDNIGHT + hour * HOUR < until)
+
+    assert [at("level", hour) for hour in (17, 23.9, 24.1, 32)] == [80, 80, 0, 0]
+    assert [at("at_most", hour) for hour in (35.9, 36.1)] == [2000, 3000]
+    objective = timeline.objective("quality")
+    assert objective.series[1].label == "all shown: 0.85"
+    assert len(set(re.findall(r" ([\d.]+)H", objective.series[0].path + objective.series[1].path))) == 1
+    assert not any("L" in series.path for series in timeline.limit("usd", "").series)  # no slopes
+
+
+def test_limits_are_in_plain_words_with_trouble_first(runners):
+    spec = SPEC + 'period = "day"\n[[constraints]]\nkind = "share"\naction = "small"\nat_least = 0.2\nat_most = 0.9\n'
+    spec += '[[constraints]]\nkind = "average"\noutcome = "quality"\nat_least = 0.95'
+    view, _ = office_hours(runners, spec, days=1)
+    status_page._fill(section := status_page.Section("demo"), view)
+    quality, usd, share = section.cards
+    assert (quality.tone, quality.headline) == ("bad", "Mean quality is 0.85, and must be at least 0.95.")
+    assert (usd.verdict, usd.headline) == ("Kept", "1,970 left of 2,000 each day.")
+    assert usd.notes[0] == "Renews in 12 hours, on Sun 06 Oct 00:00 UTC."
+    assert share.headline.endswith("and must be between 20% and 90%.")
+
+
+def test_refusals_are_trouble(start):
+    service = start(SPEC.replace("2000", "4"))
+    assert [service.http.post("decide", json={}).status_code for _ in range(3)] == [200, 409, 409]
+    assert "2 requests refused in the last hour" in service.http.get(service.url).text
 
 
 def test_the_docs_examples_work_and_the_page_loads_nothing(start):

@@ -175,6 +175,9 @@ def random_call(rng, ids):
             ("decide_many", {"contexts": [context() for _ in range(count)]}),
             ("learn_many", {"ids": rng.choices(ids[-8:], k=2), "outcomes": {"usd": [1, 1]}}),
             ("cancel", {"id": id}),
+            (rng.choice(["correct", "fail"]), {"id": id, "outcomes": outcomes}),
+            ("adjust", {"name": "usd", "amount": rng.randint(-2, 2)}),
+            ("predict", {"contexts": [context()]}),
             (rng.choice(["add_action", "remove_action"]), {"name": rng.choice(["huge", "large"])}),
             ("set_limit", {"name": "usd", "limits": {"total": rng.randint(10, 60)}}),
         ]
@@ -200,8 +203,7 @@ def test_any_run_of_calls_and_refusals_recovers_to_the_same_state(runners, top):
             runner.snapshot()
         if step % 100 == 99:
             before, runner = status(runner), runners(spec, clock=lambda: now)  # noqa: B023
-            assert status(runner).totals == before.totals
-            assert [each.level for each in status(runner).constraints] == [each.level for each in before.constraints]
+            assert status(runner) == before
     assert before.decisions > 30
 
 

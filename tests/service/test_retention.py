@@ -51,7 +51,7 @@ def test_an_expired_decision_goes_but_one_wrong_clock_reading_deletes_nothing(ru
     now = 1.8e9
     runner = runners("expire_after = 1\n" + SPEC, keep=DAY, clock=lambda: now)
     for id, jump in enumerate([0, 0, 0, 365 * DAY, 0, 0]):
-        call(runner, "decide", id=id, known={"usd": [1, 1], "quality": [1, 1]})
+        call(runner, "decide", id=id)
         now += jump
         sweep(runner)
         now -= jump

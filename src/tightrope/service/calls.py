@@ -8,11 +8,11 @@ import re
 import secrets
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeGuard
 
-from tightrope import Bandit, BudgetExhausted, Decision
+from tightrope import Bandit, Budget, BudgetExhausted, Decision, UnknownDecision
 from tightrope.service import protocol
-from tightrope.service.events import is_cancelled, offer_of, perform, reported, serial
+from tightrope.service.events import has_failed, is_cancelled, offer_of, perform, reported, serial, summary
 from tightrope.service.journal import Journal
 from tightrope.service.storage.base import Event
 
@@ -87,12 +87,62 @@ def learn_many(bandit: Bandit, journal: Journal, body: protocol.LearnMany) -> Do
     return {}
 
 
+def correct(bandit: Bandit, journal: Journal, body: protocol.Correct) -> Done:
+    """Replace reported outcomes. Once the decision has expired, this mends only the budgets and the log."""
+    events = journal.find(body["id"])
+    event = _about(events) | {"outcomes": body["outcomes"]}
+    if body["outcomes"].items() <= reported(events).items():
+        return {}
+    try:
+        with _under_callers_ids([events]):
+            perform(bandit, journal, "correct", event)
+    except UnknownDecision:
+        if is_cancelled(events):
+            raise
+        for adjustment in _adjustments(bandit, events, body["outcomes"]):
+            perform(bandit, journal, "adjust", adjustment)
+        journal.record("correct", event | {"expired": True})
+    return {}
+
+
+def fail(bandit: Bandit, journal: Journal, body: protocol.Fail) -> Done:
+    """Report that the action failed, with what that earned and cost. An identical repeat does nothing."""
+    events, outcomes = journal.find(body["id"]), body.get("outcomes", {})
+    if not (has_failed(events) and outcomes.items() <= reported(events).items()):
+        with _under_callers_ids([events]):
+            perform(bandit, journal, "fail", _about(events) | {"outcomes": outcomes})
+    return {}
+
+
 def cancel(bandit: Bandit, journal: Journal, body: protocol.Cancel) -> Done:
     """Release what a decision holds, because it was never carried out. A repeat does nothing."""
     events = journal.find(body["id"])
     if not is_cancelled(events):
         with _under_callers_ids([events]):
             perform(bandit, journal, "cancel", _about(events))
+    return {}
+
+
+def predict(bandit: Bandit, journal: Journal, body: protocol.Predict) -> Annotated[Reply, protocol.Predictions]:
+    """For each outcome, a row for each context with each action's predicted value. It changes nothing."""
+    return {name: values.tolist() for name, values in bandit.predict(**body).items()}
+
+
+def adjust(bandit: Bandit, journal: Journal, body: protocol.Adjust) -> Done:
+    """Book spending or a refund that belongs to no decision. Send an Idempotency-Key, or a repeat counts again."""
+    perform(bandit, journal, "adjust", dict(body))
+    return {}
+
+
+def add_constraint(bandit: Bandit, journal: Journal, body: protocol.AddConstraint) -> Done:
+    """Add a constraint, which counts from now."""
+    perform(bandit, journal, "add_constraint", dict(body))
+    return {}
+
+
+def remove_constraint(bandit: Bandit, journal: Journal, body: protocol.RemoveConstraint) -> Done:
+    """Remove a constraint, and forget what it has counted."""
+    perform(bandit, journal, "remove_constraint", dict(body))
     return {}
 
 
@@ -121,15 +171,8 @@ def warm_start(bandit: Bandit, journal: Journal, body: protocol.WarmStart) -> Do
 
 
 ALL: tuple[Call, ...] = (
-    decide,
-    learn,
-    decide_many,
-    learn_many,
-    cancel,
-    add_action,
-    remove_action,
-    set_limit,
-    warm_start,
+    *(decide, learn, decide_many, learn_many, correct, fail, cancel, predict, adjust),
+    *(add_action, remove_action, add_constraint, remove_constraint, set_limit, warm_start),
 )
 
 
@@ -173,18 +216,44 @@ def _split(batch: protocol.DecideMany) -> list[dict[str, Any]]:
         "among": [among] * count if among and isinstance(among[0], str | int) else among,
         "action_features": batch.get("action_features"),
         "known": known,
+        "max_cost": (bounds := batch.get("max_cost")),
     }
     if isinstance(known, dict):
         known = {name: _one_each(f"known[{name!r}]", rows, count) for name, rows in known.items()}
         columns["known"] = [{name: rows[row] for name, rows in known.items()} for row in range(count)]
+    if isinstance(bounds, dict):
+        rows = {name: _one_each(f"max_cost[{name!r}]", each, count) for name, each in bounds.items() if _is_rows(each)}
+        columns["max_cost"] = [bounds | {name: each[row] for name, each in rows.items()} for row in range(count)]
     columns = {key: _one_each(key, column, count) for key, column in columns.items() if column is not None}
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+def _is_rows(values: object) -> TypeGuard[list[Any]]:
+    return isinstance(values, list) and any(isinstance(each, list) for each in values)
 
 
 def _one_each(name: str, entries: list[Any] | None, count: int) -> list[Any]:
     if entries is not None and len(entries) != count:
         raise ValueError(f"{name} has {len(entries)} entries for {count} decisions")
     return entries or [None] * count
+
+
+def _adjustments(bandit: Bandit, events: Sequence[Event], outcomes: Mapping[str, float]) -> list[dict[str, Any]]:
+    """What each budget that an expired decision drew on must book, for its outcomes to be these."""
+    record, made_at = summary(events), events[0].time
+    for name in outcomes.keys() - record["outcomes"].keys():
+        raise ValueError(f"the decision {record['id']!r} expired before its {name!r} was reported, so use adjust")
+    adjustments = []
+    for budget, state in zip(bandit.constraints, bandit.status().constraints, strict=True):
+        if not (isinstance(budget, Budget) and budget.outcome in outcomes):
+            continue
+        existed = budget.name in record.get("prices", [budget.name])
+        # A refund for a period that is over must not become spending in this one.
+        if existed and (budget.rollover or state.began is None or state.began <= made_at):
+            key = record["action"] if budget.by_action else budget.by and record["context"][budget.by]
+            amount = outcomes[budget.outcome] - record["outcomes"][budget.outcome]
+            adjustments.append({"name": budget.name, "amount": amount, "key": key})
+    return adjustments
 
 
 def _about(events: Sequence[Event]) -> dict[str, Any]:

@@ -6,6 +6,9 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
+from pydantic import TypeAdapter
+
+from tightrope.files.specs import ConstraintSpec
 from tightrope.service.journal import Journal
 from tightrope.service.storage.base import Event
 
@@ -13,6 +16,7 @@ if TYPE_CHECKING:
     from tightrope import Bandit
 
 _OFFER = ("among", "action_features", "known", "max_cost")
+_CONSTRAINT: TypeAdapter[Any] = TypeAdapter(ConstraintSpec)
 _REDO = ("action", "probability", "is_fallback", "context")
 
 
@@ -33,6 +37,17 @@ def apply(bandit: "Bandit", kind: str, body: dict[str, Any]) -> None:
                 bandit.redo_refusal(body.get("context"), **offer_of(body, bandit.actions))
         case "learn":
             bandit.learn(serial(body), body["outcomes"])
+        case "fail":
+            bandit.fail(serial(body), body["outcomes"] or None)
+        case "correct":
+            if not body.get("expired"):  # then only the adjustments that come with it reach the bandit
+                bandit.correct(serial(body), body["outcomes"])
+        case "adjust":
+            bandit.adjust(body["name"], body["amount"], body.get("key"))
+        case "add_constraint":
+            bandit.add_constraint(_CONSTRAINT.validate_python(body["constraint"]).build(bandit.actions))
+        case "remove_constraint":
+            bandit.remove_constraint(body["name"])
         case "cancel":
             bandit.cancel(serial(body))
         case "add_action":
@@ -41,8 +56,9 @@ def apply(bandit: "Bandit", kind: str, body: dict[str, Any]) -> None:
             bandit.remove_action(body["name"])
         case "set_limit":
             limits = dict(body["limits"])
-            if "max_cost" in limits:
-                limits["max_cost"] = _by_action(limits["max_cost"], bandit.actions)
+            by_action = any(each.name == body["name"] and each.by_action for each in bandit.constraints)
+            for key in limits.keys() & (("max_cost", "total") if by_action else ("max_cost",)):
+                limits[key] = _by_action(limits[key], bandit.actions)
             bandit.set_limit(body["name"], **limits)
         case "warm_start":
             bandit.warm_start(body["log"])
@@ -92,6 +108,10 @@ def is_cancelled(events: Sequence[Event]) -> bool:
     return events[-1].kind == "cancel"
 
 
+def has_failed(events: Sequence[Event]) -> bool:
+    return any(event.kind == "fail" for event in events)
+
+
 def summary(events: Sequence[Event]) -> dict[str, Any]:
     """All that is known of a decision: what was asked, what was chosen, and what came of it."""
     _, time, _, body = events[0]
@@ -101,4 +121,5 @@ def summary(events: Sequence[Event]) -> dict[str, Any]:
         "time": datetime.fromtimestamp(time, UTC).isoformat(timespec="microseconds"),
         "outcomes": body.get("foreknown", {}) | reported(events),
         "cancelled": is_cancelled(events),
+        "failed": has_failed(events),
     }

@@ -99,7 +99,7 @@ def _rows(store: Store, spec: Spec) -> Iterator[dict[str, Any]]:
         offer = offer_of(record, actions)
         row |= offer_columns(offer.pop("among", actions), **offer)
         row |= {name: record["outcomes"].get(name) for name in outcomes}
-        yield row | {FAILED: any(event.kind == "fail" for event in events)}
+        yield row | {FAILED: record["failed"]}
 
 
 def _frame(rows: Iterator[dict[str, Any]]) -> pl.DataFrame:

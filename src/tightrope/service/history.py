@@ -17,7 +17,6 @@ HOUR, WEEK = 3600, 7 * 86_400
 _BARS = 84
 _DETAIL = 4  # stretches in a bar, of each of which the first and last samples are drawn
 _EVERY = 60  # seconds, and less while the log is young
-_TRAFFIC = {"decide", "refusal", "learn", "fail", "cancel"}  # any other event is a step that a chart must show at once
 
 
 class Sampler:
@@ -37,8 +36,8 @@ class Sampler:
             self._waiting_since = time.monotonic()
         if self._waiting_since is None:
             return
-        now, at_once = journal.time, self.is_waiting() or any(each.kind not in _TRAFFIC for each in journal.new_events)
-        if not at_once:
+        now = journal.time
+        if not self.is_waiting():
             if abs(now - self._last) < self._interval:
                 return
             self._last = next((at for _, at in self._store.sample_times(1)), 0.0)  # another replica's will do

@@ -1,14 +1,15 @@
 """The bodies of requests and replies, and their limits. A request's keys are the arguments of the call in Python."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from types import GenericAlias
 from typing import TYPE_CHECKING, Annotated, Any, NotRequired, get_type_hints
 
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, GetPydanticSchema, with_config
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, GetPydanticSchema, WrapValidator, with_config
 from typing_extensions import TypedDict
 
 from tightrope.bandit import decisions, ids, status
+from tightrope.files.specs import ConstraintSpec
 
 if TYPE_CHECKING:
     from tightrope import Bandit
@@ -37,9 +38,16 @@ def _count_features(context: Any) -> Any:
     return context
 
 
+def _checked_only(value: Any, check: Callable[[Any], Any]) -> Any:
+    """Keep the JSON, which is what the log holds."""
+    check(value)
+    return value
+
+
 Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME)]
 Whole = Annotated[int, Field(gt=-(2**63), lt=2**63)]
 Label = Annotated[Name | Whole, _or_else(f"should be text of 1 to {MAX_NAME} characters, or a 64-bit whole number")]
+Key = Name | bool | Whole | float
 Numbers = list[float | None]
 Value = Annotated[
     Annotated[str, Field(max_length=MAX_TEXT)] | bool | Whole | float | Numbers,
@@ -52,6 +60,8 @@ Among = Annotated[list[Label], Field(max_length=MAX_ACTIONS)]
 ActionFeatures = Annotated[list[Context], Field(max_length=MAX_ACTIONS)]
 Outcome = Annotated[float, BeforeValidator(lambda value: float(value) if type(value) is bool else value)]
 Known = dict[Name, list[float] | dict[Name, float]]
+MaxCost = dict[Name, float | list[float] | dict[Name, float]]
+Outcomes = dict[Name, Outcome]
 Batch = Field(max_length=MAX_BATCH)
 
 
@@ -69,6 +79,8 @@ class Decide(Body, total=False):
     """For each available action, its features: a list of numbers, or an object like a context."""
     known: Known | None
     """For an outcome that is known beforehand, its value for each available action."""
+    max_cost: MaxCost | None
+    """For a cost, the most that this request can incur: one number, or one for each available action."""
     id: Label | None
     """Your own id. Repeating it gives the first decision again and charges nothing."""
     explain: bool
@@ -84,6 +96,10 @@ class DecideMany(Body):
     """For each decision, the features of each available action."""
     known: NotRequired[dict[Name, list[list[float]]] | list[Known | None] | None]
     """For an outcome that is known beforehand: for each decision, its value for each available action."""
+    max_cost: NotRequired[
+        dict[Name, float | list[float] | dict[Name, float] | list[list[float]]] | list[MaxCost | None] | None
+    ]
+    """As for one decision, or with a list for each decision; or a list with an object for each decision."""
     ids: NotRequired[list[Label] | None]
     """Your own id for each decision."""
 
@@ -91,7 +107,7 @@ class DecideMany(Body):
 class Learn(Body):
     id: Label
     """The decision."""
-    outcomes: Annotated[dict[Name, Outcome], Field(min_length=1)]
+    outcomes: Annotated[Outcomes, Field(min_length=1)]
     """Some or all of its outcomes, by name."""
 
 
@@ -100,6 +116,46 @@ class LearnMany(Body):
     """The decisions."""
     outcomes: Annotated[dict[Name, list[Outcome]], Field(min_length=1)]
     """For each outcome, a value for each decision."""
+
+
+class Correct(Body):
+    id: Label
+    """The decision."""
+    outcomes: Annotated[Outcomes, Field(min_length=1)]
+    """The right values of outcomes that were reported."""
+
+
+class Fail(Body):
+    id: Label
+    """A decision whose action failed."""
+    outcomes: NotRequired[Outcomes]
+    """What the failure earned and cost."""
+
+
+class Predict(Body):
+    contexts: Annotated[list[Context | None], Batch]
+    """The contexts to predict for."""
+    action_features: NotRequired[list[ActionFeatures] | None]
+    """For each context, the features of each action."""
+
+
+class Adjust(Body):
+    name: Name
+    """The budget, as status names it."""
+    amount: float
+    """What to add to its spending. A refund is negative."""
+    key: NotRequired[Key | None]
+    """Whose budget, if there is one for each key."""
+
+
+class AddConstraint(Body):
+    constraint: Annotated[ConstraintSpec, WrapValidator(_checked_only)]
+    """As a table of a spec's constraints, with its kind. Times are ISO text."""
+
+
+class RemoveConstraint(Body):
+    name: Name
+    """The constraint, as status names it."""
 
 
 class Cancel(Body):
@@ -122,8 +178,8 @@ class RemoveAction(Body):
 class SetLimit(Body):
     name: Name
     """The constraint, as status names it."""
-    limits: dict[Name, float | list[float] | dict[Name, float]]
-    """New values of total, max_cost, at_most, at_least or tolerance."""
+    limits: dict[Name, Key | list[float] | dict[Name, float] | None]
+    """New values of total, default, max_cost, horizon, until, at_most, at_least or tolerance; and key, for one key."""
 
 
 class WarmStart(Body):
@@ -142,17 +198,19 @@ def _fields(kind: type) -> dict[str, Any]:
 # The replies have the fields of the bandit's own dataclasses, with JSON's types for an action.
 _Action = int | str
 _DECISION = _fields(decisions.Decision) | {"action": _Action, "explanation": NotRequired[dict[str, dict[str, Any]]]}
-_PAST = {"time": str, "context": Any, "outcomes": dict[str, float], "cancelled": bool}
+_PAST: dict[str, Any] = {"time": str, "context": Any, "outcomes": dict[str, float], "cancelled": bool, "failed": bool}
 _ABOUT = {"menu": list[_Action] | None, "objective": str, "maximizes": bool}
 Decision = _schema("Decision", _DECISION)
 Decisions = _schema("Decisions", {column: GenericAlias(list, _DECISION[key]) for column, key in COLUMNS.items()})
-Record = _schema("Record", _DECISION | _PAST)
+Record = _schema("Record", _DECISION | _PAST | {"prices": NotRequired[dict[str, float]]})  # state version 1 had none
 Status = _schema("Status", _fields(status.Status) | {"actions": dict[str, int]} | _ABOUT)
+Predictions = dict[str, list[list[float | None]]]
 
 
-def status_of(bandit: "Bandit", **options: Any) -> dict[str, Any]:
+def status_of(bandit: "Bandit", key: str | None = None) -> dict[str, Any]:
+    named = {str(action): action for action in bandit.actions or ()}  # a query's values are text
     about = {"menu": bandit.actions, "objective": bandit.objective, "maximizes": bandit.maximizes}
-    return asdict(bandit.status(**options)) | about
+    return asdict(bandit.status(key=None if key is None else named.get(key, key))) | about
 
 
 class Done(TypedDict):

@@ -8,7 +8,7 @@ import time
 from itertools import islice
 from typing import TYPE_CHECKING
 
-from tightrope.service.events import is_cancelled, summary
+from tightrope.service.events import serial
 from tightrope.service.journal import Journal
 from tightrope.service.storage.base import PAGE, Event, Store
 
@@ -53,11 +53,10 @@ class Trimmer:
         page = list(islice(self._store.events(self._after, _TRAFFIC), PAGE))
         old = list(filter(is_old, page))
         doomed = [event.seq for event in old if event.body.get("id") is None]
-        decided = [str(event.body["id"]) for event in old if event.kind == "decide" and event.body["id"] is not None]
-        for events in self._store.decisions(decided).values():
-            if all(map(is_old, events)) and (
-                is_cancelled(events) or summary(events)["outcomes"].keys() >= {*bandit.outcomes}
-            ):
+        decided = [event.body for event in old if event.kind == "decide" and event.body["id"] is not None]
+        closed = [str(body["id"]) for body in decided if not bandit.is_open(serial(body))]
+        for events in self._store.decisions(closed).values():
+            if all(map(is_old, events)):
                 doomed += [event.seq for event in events]
         self._store.delete_events(doomed)
         more_replies = self._store.delete_replies(before=self._now - max(self._keep, _SHORTEST_RETRY))

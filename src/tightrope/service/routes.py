@@ -58,7 +58,7 @@ def build_app(workers: Workers, token: str | None = None) -> ASGIApp:
         responses=_ERRORS,
         generate_unique_id_function=lambda route: route.name,
     )
-    for kind in (HTTPException, RequestValidationError, StorageError, ValueError, RuntimeError, Exception):
+    for kind in (HTTPException, RequestValidationError, StorageError, ValueError, TypeError, RuntimeError, Exception):
         app.add_exception_handler(kind, partial(_respond_to_error, workers))
     for call in calls.ALL:
         _add_call(app, workers, call)
@@ -105,6 +105,7 @@ class _JsonRoute(APIRoute):
 
 def _add_call(app: FastAPI, workers: Workers, call: calls.Call) -> None:
     hints = get_type_hints(call, include_extras=True)
+    writes = call is not calls.predict
     kind, shown = hints["body"], examples.for_call(call.__name__, workers)
 
     async def route(
@@ -115,11 +116,11 @@ def _add_call(app: FastAPI, workers: Workers, call: calls.Call) -> None:
     ) -> Response:
         worker, given = _find(workers, name), dict[str, Any](body)
         work = partial(_answer, call, given, worker.runner.spec)
-        if key:
+        if key and writes:
             digest = hashlib.sha256(call.__name__.encode() + await request.body()).digest()[:16]
             work = partial(_answer_once, key, digest, work)
         ids = [id for id in given.get("ids") or [given.get("id")] if id is not None]
-        code, reply = await worker.run(Job(work, True, ids, key))
+        code, reply = await worker.run(Job(work, writes, ids, key))
         worker.replies[call.__name__, code] += 1
         return Response(reply, code, media_type="application/json")
 
@@ -158,9 +159,12 @@ def _answer_once(
 
 def _add_views(app: FastAPI, workers: Workers) -> None:
     @app.get(f"{PATH}/status", response_model=protocol.Status, name="status")
-    async def bandit_status(name: Annotated[str, _bandit_name(workers)]) -> Response:
+    async def bandit_status(
+        name: Annotated[str, _bandit_name(workers)],
+        key: Annotated[str | None, Query(description="Show the constraints as they stand for this key.")] = None,
+    ) -> Response:
         """The totals, the count of each action and the level of each constraint."""
-        return _json(await _find(workers, name).run(Job(lambda bandit, _: protocol.status_of(bandit))))
+        return _json(await _find(workers, name).run(Job(lambda bandit, _: protocol.status_of(bandit, key))))
 
     @app.get(f"{PATH}/lookup", response_model=protocol.Record)
     async def lookup(

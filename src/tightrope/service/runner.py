@@ -266,7 +266,7 @@ class Runner:
         if applied := self.store.specs():
             bandit = self._follow(head)
             self.journal.begin(now)
-            for words in edits.apply(bandit, self.journal, Spec.from_toml(applied[-1]), self.spec):
+            for words in edits.apply(bandit, self.journal, applied[-1], toml):
                 logger.warning("%s: %s", self.name, words)
             self.journal.write()
         else:

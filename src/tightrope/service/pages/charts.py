@@ -107,7 +107,7 @@ class Timeline:
 
     def _changes(self) -> Iterator[tuple[float, dict[str, Any], dict[str, Any]]]:
         """Each sample with the one before it, under the start of its bar, where their difference belongs."""
-        first = [(0.0, _NOTHING)] if self.samples[0][0] >= self.start else []
+        first = [(0.0, _NOTHING)] if self.samples[0][0] > self.end - WEEK else []
         for (_, old), (time, new) in pairwise([*first, *self.samples]):
             yield time // self.bar * self.bar, old, new
 

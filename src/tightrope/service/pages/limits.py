@@ -33,7 +33,7 @@ class Card:
 
 
 def card(state: dict[str, Any], constraint: Any, timeline: Timeline) -> Card:
-    if state.get("keys") is not None:
+    if state["keys"] is not None:
         return _keyed(state, constraint, timeline.end)
     made = _single(state["name"], state, constraint, timeline.end)
     title = "Spent and reserved" if state["kind"] == "budget" else "Level since the start"
@@ -44,7 +44,7 @@ def card(state: dict[str, Any], constraint: Any, timeline: Timeline) -> Card:
 def _single(name: str, state: dict[str, Any], constraint: Any, now: float) -> Card:
     made = Card(name, *_VERDICTS[state["state"]], headline="")
     if state["kind"] == "budget":
-        _describe_budget(made, state, now)
+        _describe_budget(made, state, constraint, now)
     else:
         _describe_level(made, state, constraint)
     if state["state"] == "infeasible":
@@ -52,18 +52,20 @@ def _single(name: str, state: dict[str, Any], constraint: Any, now: float) -> Ca
     return made
 
 
-def _describe_budget(made: Card, state: dict[str, Any], now: float) -> None:
+def _describe_budget(made: Card, state: dict[str, Any], constraint: Any, now: float) -> None:
     total, used = state["limit"], state["level"]
-    left = total - used if state.get("remaining") is None else state["remaining"]
     if used > total * (1 + 1e-9):
         made.verdict, made.tone = "Overspent", "bad"
         made.brief = f"{amount(used - total)} over its {amount(total)}"
     else:
-        made.brief = f"{amount(max(left, 0))} left of {amount(total)}"
-    made.headline = f"{made.brief}{_each(state)}."
+        made.brief = f"{amount(state['remaining'])} left of {amount(total)}"
+    made.headline = f"{made.brief}{_each(constraint)}."
     made.notes += _until(state, now)
-    if state.get("ends") and state["ends"] <= now and made.verdict != "Overspent":
+    if state["ends"] and state["ends"] <= now and made.verdict != "Overspent":
         made.verdict = "Ended"
+    if constraint.calendar.start > now:
+        made.verdict, made.tone = "Not begun", "warn"
+        made.notes = [f"It begins on {moment(constraint.calendar.start)}."]
     made.used = min(max(used / total, 0), 1) if total > 0 else 1
     if total > 0 and state["pace"] is not None and made.tone == "good":
         made.planned, ahead = min(state["pace"] / total, 1), (used - state["pace"]) / total
@@ -76,7 +78,7 @@ def _describe_budget(made: Card, state: dict[str, Any], now: float) -> None:
 
 
 def _describe_level(made: Card, state: dict[str, Any], constraint: Any) -> None:
-    form, low, high = _form(state), state.get("at_least"), state.get("at_most")
+    form, low, high = _form(state), state["at_least"], state["at_most"]
     match state["kind"]:
         case "share":
             subject = f"The share of {constraint.action}"
@@ -102,7 +104,7 @@ def _keyed(state: dict[str, Any], constraint: Any, now: float) -> Card:
     troubles = {
         _VERDICTS[key][0].lower(): count for key, count in counts.items() if count and _VERDICTS[key][1] == "bad"
     }
-    headline = f"One limit for each {constraint.by}{_each(state)}: {sum(counts.values()):,} in use"
+    headline = f"One limit for each {constraint.by}{_each(constraint)}: {sum(counts.values()):,} in use"
     headline += "".join(f", {count:,} {verdict}" for verdict, count in troubles.items()) + "."
     made = Card(state["name"], "Kept", "good", headline, _until(state, now))
     made.nearest = [_single(str(each["key"]), each, constraint, now) for each in state["nearest"] or ()]
@@ -114,21 +116,21 @@ def _keyed(state: dict[str, Any], constraint: Any, now: float) -> Card:
     return made
 
 
-def _each(state: dict[str, Any]) -> str:
-    if (period := state.get("period")) is None:
+def _each(constraint: Any) -> str:
+    if (period := getattr(constraint, "period", None)) is None:
         return ""
-    return f" each {period if isinstance(period, str) else length(period).removeprefix('1 ')}"
+    return f" each {period if isinstance(period, str) else length(period.total_seconds()).removeprefix('1 ')}"
 
 
 def _until(state: dict[str, Any], now: float) -> list[str]:
-    renews, ends = state.get("renews"), state.get("ends")
+    renews, ends = state["renews"], state["ends"]
     if ends and ends <= now:
         return [f"It ended on {moment(ends)}."]
     if renews and not (ends and ends <= renews):
         return [f"Renews in {length(renews - now)}, on {moment(renews)}."]
     if ends:
         return [f"Ends in {length(ends - now)}, on {moment(ends)}."]
-    return ["It does not renew."] if state["kind"] == "budget" and state.get("keys") is None else []
+    return ["It does not renew."] if state["kind"] == "budget" and state["keys"] is None else []
 
 
 def _form(state: dict[str, Any]) -> Callable[[float], str]:
