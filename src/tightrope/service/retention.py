@@ -60,8 +60,10 @@ class Trimmer:
                 doomed += [event.seq for event in events]
         self._store.delete_events(doomed)
         more_replies = self._store.delete_replies(before=self._now - max(self._keep, _SHORTEST_RETRY))
-        if old or more_replies:
-            self._after = page[-1].seq if old else self._after
+        # The sweep ends at a page of recent events. One dated in the future had a wrong clock, and tells nothing.
+        goes_on = bool(old) or any(event.time > journal.time for event in page)
+        if goes_on or more_replies:
+            self._after = page[-1].seq if goes_on else self._after
             self._due = began + (time.monotonic() - began) / _SHARE
         else:
             self._after = None

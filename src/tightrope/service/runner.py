@@ -114,7 +114,7 @@ class Runner:
                 self.store.drop_old_snapshots()
                 newest, self._snapshot_took = seq, time.perf_counter() - began
             self._last_snapshot = newest
-        except OSError as error:
+        except Exception as error:
             self.store.rollback()
             logger.warning("%s: cannot take a snapshot: %s", self.name, error)
         self._work = 0.0
@@ -236,7 +236,7 @@ class Runner:
             problems.append(f"the log lacks events after {seq}")
         raise StorageError(f"no snapshot of {self.name} can be loaded: {'; '.join(problems)}")
 
-    def _fail(self, error: StorageError) -> None:
+    def _fail(self, error: Exception) -> None:
         if self.failure is None:
             logger.error("%s; refusing changes until it can be written", error)
         pause = PAUSE if self.failure or self._bandit is None else 0  # a connection that was cut is made again at once
@@ -248,7 +248,7 @@ class Runner:
                 self.store.probe()
                 self._follow(self.store.head())
                 self.failure = None
-            except StorageError as error:
+            except Exception as error:
                 self.store.rollback()
                 self._fail(error)
 
