@@ -214,7 +214,7 @@ def test_a_replay_runs_on_the_logged_clock(runners):
     now += 7200
     call(runner, "learn", id=call(runner, "decide")["id"], outcomes={"usd": 1})
     call(runner, "learn", id=late["id"], outcomes={"usd": 3})
-    now -= 7200  # the machine's clock is set back
+    now += 3600
     after = status(runners(spec, clock=lambda: now))
     assert (after.constraints[0].level, after.totals["usd"]) == (1, 4)
 

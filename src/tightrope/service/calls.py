@@ -43,6 +43,8 @@ def decide_many(bandit: Bandit, journal: Journal, body: protocol.DecideMany) -> 
         raise ValueError("ids lists an id twice")
     events = [_earlier(journal, id) for id in ids]
     new = [row for row in range(count) if not events[row]]
+    for place, row in enumerate(reversed(new)):
+        requests[row]["to_come"] = place  # pacing looks ahead in a batch, and a replay must too
     offers = [offer_of(requests[row], bandit.actions) for row in new]
     columns = {key: [offer.get(key) for offer in offers] for key in set[str]().union(*offers)}
     try:
@@ -57,7 +59,9 @@ def decide_many(bandit: Bandit, journal: Journal, body: protocol.DecideMany) -> 
     for row, made in zip(new, batch, strict=True):
         id = _unused(journal, made.id) if ids[row] is None else ids[row]
         events[row] = _record(bandit, journal, requests[row], made, id)
-    return {column: [event[key] for event in events] for column, key in protocol.COLUMNS.items()}
+    prices = [event.get("prices", {}) for event in events]  # a repeated id may date from other constraints
+    reply: Reply = {column: [event[key] for event in events] for column, key in protocol.COLUMNS.items()}
+    return reply | {"prices": {each.name: [row.get(each.name) for row in prices] for each in bandit.constraints}}
 
 
 def learn(bandit: Bandit, journal: Journal, body: protocol.Learn) -> Done:
@@ -107,7 +111,7 @@ def correct(bandit: Bandit, journal: Journal, body: protocol.Correct) -> Done:
 
 def fail(bandit: Bandit, journal: Journal, body: protocol.Fail) -> Done:
     """Report that the action failed, with what that earned and cost. An identical repeat does nothing."""
-    events, outcomes = journal.find(body["id"]), body.get("outcomes", {})
+    events, outcomes = journal.find(body["id"]), body["outcomes"]
     if not (has_failed(events) and outcomes.items() <= reported(events).items()):
         with _under_callers_ids([events]):
             perform(bandit, journal, "fail", _about(events) | {"outcomes": outcomes})
@@ -125,7 +129,7 @@ def cancel(bandit: Bandit, journal: Journal, body: protocol.Cancel) -> Done:
 
 def predict(bandit: Bandit, journal: Journal, body: protocol.Predict) -> Annotated[Reply, protocol.Predictions]:
     """For each outcome, a row for each context with each action's predicted value. It changes nothing."""
-    return {name: values.tolist() for name, values in bandit.predict(**body).items()}
+    return {name: [row.tolist() for row in rows] for name, rows in bandit.predict(**body).items()}
 
 
 def adjust(bandit: Bandit, journal: Journal, body: protocol.Adjust) -> Done:
@@ -250,10 +254,16 @@ def _adjustments(bandit: Bandit, events: Sequence[Event], outcomes: Mapping[str,
         existed = budget.name in record.get("prices", [budget.name])
         # A refund for a period that is over must not become spending in this one.
         if existed and (budget.rollover or state.began is None or state.began <= made_at):
-            key = record["action"] if budget.by_action else budget.by and record["context"][budget.by]
+            key = record["action"] if budget.by_action else budget.by and _key(record["context"], budget.by)
             amount = outcomes[budget.outcome] - record["outcomes"][budget.outcome]
             adjustments.append({"name": budget.name, "amount": amount, "key": key})
     return adjustments
+
+
+def _key(context: Any, by: str) -> Any:
+    """Requests without a key share one account."""
+    key = context.get(by) if isinstance(context, dict) else None
+    return "" if key is None else key
 
 
 def _about(events: Sequence[Event]) -> dict[str, Any]:

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 _OFFER = ("among", "action_features", "known", "max_cost")
 _CONSTRAINT: TypeAdapter[Any] = TypeAdapter(ConstraintSpec)
-_REDO = ("action", "probability", "is_fallback", "context")
+_REDO = ("action", "probability", "is_fallback", "context", "to_come")
 
 
 def perform(bandit: "Bandit", journal: Journal, kind: str, body: dict[str, Any]) -> None:
@@ -34,11 +34,11 @@ def apply(bandit: "Bandit", kind: str, body: dict[str, Any]) -> None:
             _redo(bandit, choice | offer_of(body, bandit.actions) | {"id": serial(body)})
         case "refusal":
             with suppress(ValueError, TypeError):  # it charged nothing, so it must not stop a restart
-                bandit.redo_refusal(body.get("context"), **offer_of(body, bandit.actions))
+                bandit.redo_refusal(body.get("context"), to_come=body.get("to_come", 0), **offer_of(body, bandit.actions))
         case "learn":
             bandit.learn(serial(body), body["outcomes"])
         case "fail":
-            bandit.fail(serial(body), body["outcomes"] or None)
+            bandit.fail(serial(body), body["outcomes"])
         case "correct":
             if not body.get("expired"):  # then only the adjustments that come with it reach the bandit
                 bandit.correct(serial(body), body["outcomes"])
@@ -73,7 +73,7 @@ def _redo(bandit: "Bandit", given: dict[str, Any]) -> None:
     except (ValueError, TypeError) as error:
         logging.getLogger("tightrope").warning("a decision is replayed without its features: %s", error)
         context = given.get("context")
-        keys = {getattr(constraint, "by", None) for constraint in bandit.constraints}
+        keys = {constraint.context_key for constraint in bandit.constraints}
         given["context"] = {key: context[key] for key in keys & context.keys()} if isinstance(context, dict) else None
         bandit.redo(**given)
 
@@ -116,7 +116,7 @@ def summary(events: Sequence[Event]) -> dict[str, Any]:
     """All that is known of a decision: what was asked, what was chosen, and what came of it."""
     _, time, _, body = events[0]
     return {
-        **{key: value for key, value in body.items() if key not in ("serial", "foreknown")},
+        **{key: value for key, value in body.items() if key not in ("serial", "foreknown", "to_come")},
         "context": body.get("context"),
         "time": datetime.fromtimestamp(time, UTC).isoformat(timespec="microseconds"),
         "outcomes": body.get("foreknown", {}) | reported(events),

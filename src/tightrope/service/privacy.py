@@ -16,7 +16,7 @@ def without_words(body: dict[str, Any], spec: Spec, bandit: "Bandit") -> dict[st
     if spec.log_text:
         return body
     texts = spec.text or ()
-    labels = {*spec.categorical, *(getattr(constraint, "by", None) for constraint in bandit.constraints)}
+    labels = {*spec.categorical, *(constraint.context_key for constraint in bandit.constraints)}
     if "log" in body:
         labels.add("action")
     return {key: _redacted(value, texts, labels) if key in _HOLD_FEATURES else value for key, value in body.items()}

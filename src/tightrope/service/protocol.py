@@ -128,13 +128,15 @@ class Correct(Body):
 class Fail(Body):
     id: Label
     """A decision whose action failed."""
-    outcomes: NotRequired[Outcomes]
+    outcomes: Annotated[Outcomes, Field(min_length=1)]
     """What the failure earned and cost."""
 
 
 class Predict(Body):
     contexts: Annotated[list[Context | None], Batch]
     """The contexts to predict for."""
+    among: NotRequired[Among | list[Among | None] | None]
+    """The actions to predict for: one list for all, or a list for each context."""
     action_features: NotRequired[list[ActionFeatures] | None]
     """For each context, the features of each action."""
 
@@ -201,7 +203,8 @@ _DECISION = _fields(decisions.Decision) | {"action": _Action, "explanation": Not
 _PAST: dict[str, Any] = {"time": str, "context": Any, "outcomes": dict[str, float], "cancelled": bool, "failed": bool}
 _ABOUT = {"menu": list[_Action] | None, "objective": str, "maximizes": bool}
 Decision = _schema("Decision", _DECISION)
-Decisions = _schema("Decisions", {column: GenericAlias(list, _DECISION[key]) for column, key in COLUMNS.items()})
+_COLUMNS = {column: GenericAlias(list, _DECISION[key]) for column, key in COLUMNS.items()}
+Decisions = _schema("Decisions", _COLUMNS | {"prices": dict[str, list[float | None]]})
 Record = _schema("Record", _DECISION | _PAST | {"prices": NotRequired[dict[str, float]]})  # state version 1 had none
 Status = _schema("Status", _fields(status.Status) | {"actions": dict[str, int]} | _ABOUT)
 Predictions = dict[str, list[list[float | None]]]
