@@ -207,6 +207,23 @@ def test_any_run_of_calls_and_refusals_recovers_to_the_same_state(runners, top):
     assert before.decisions > 30
 
 
+def test_a_replay_of_batches_with_text_and_keys_leaves_the_same_prices_and_predictions(runners):
+    spec = SPEC.replace("seed = 0", "").replace("2000", "500") + 'period = "day"\n[[constraints]]\nkind = "average"\n'
+    spec += 'outcome = "usd"\nby = "tenant"\nat_most = 1.5'
+    rng, now, words = random.Random(0), 1.8e9, [f"word{n}" for n in range(90)]
+    runner = runners(spec, clock=lambda: now)
+    for _ in range(60):
+        now += rng.expovariate(1 / 3000)
+        contexts = [{"tenant": rng.choice("abc"), "prompt": " ".join(rng.choices(words, k=9))} for _ in range(8)]
+        made = call(runner, "decide_many", contexts=contexts)
+        usd = [1 + (action == "large") for action in made["actions"]]
+        call(runner, "learn_many", ids=made["ids"], outcomes={"usd": usd, "quality": [rng.random() * x for x in usd]})
+    restarted = runners(spec, clock=lambda: now)
+    assert status(restarted) == status(runner)
+    assert any(each.shadow_price for each in status(runner).constraints)
+    assert call(restarted, "predict", contexts=contexts) == call(runner, "predict", contexts=contexts)
+
+
 def test_a_replay_runs_on_the_logged_clock(runners):
     spec, now = SPEC + 'period = "day"', datetime(2030, 1, 1, 23, tzinfo=UTC).timestamp()
     runner = runners(spec, clock=lambda: now)

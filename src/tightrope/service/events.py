@@ -34,7 +34,9 @@ def apply(bandit: "Bandit", kind: str, body: dict[str, Any]) -> None:
             _redo(bandit, choice | offer_of(body, bandit.actions) | {"id": serial(body)})
         case "refusal":
             with suppress(ValueError, TypeError):  # it charged nothing, so it must not stop a restart
-                bandit.redo_refusal(body.get("context"), to_come=body.get("to_come", 0), **offer_of(body, bandit.actions))
+                bandit.redo_refusal(
+                    body.get("context"), to_come=body.get("to_come", 0), **offer_of(body, bandit.actions)
+                )
         case "learn":
             bandit.learn(serial(body), body["outcomes"])
         case "fail":

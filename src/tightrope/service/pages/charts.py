@@ -63,7 +63,8 @@ class Timeline:
         bars: dict[float, Counter[str | None]] = defaultdict(Counter)
         for start, old, new in self._changes():
             bars[start].update(Counter(new["actions"]) - Counter(old["actions"]))
-            bars[start][None] += max(new.get("refusals", 0) - old.get("refusals", 0), 0)
+            if "refusals" in old and "refusals" in new:  # the samples of state version 1 have no such counts
+                bars[start][None] += new["refusals"] - old["refusals"]
         overall = sum(bars.values(), Counter[str | None]())
         if not overall:
             return None
@@ -88,7 +89,7 @@ class Timeline:
         """The mean of the values reported in each bar's time, however few decisions are scored, and however late."""
         sums, counts = defaultdict[float, float](float), Counter[float]()
         for start, old, new in self._changes():
-            if "reported" not in old or "reported" not in new:  # the samples of state version 1 have no counts
+            if "reported" not in old or "reported" not in new:
                 continue
             # A correction changes the sum alone, and belongs to no bar.
             if (count := new["reported"].get(name, 0) - old["reported"].get(name, 0)) > 0:

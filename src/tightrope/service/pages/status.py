@@ -88,6 +88,14 @@ def _look(last: View | None, bandit: "Bandit", journal: Journal) -> View:
     return View(now, status, {constraint.name: constraint for constraint in bandit.constraints}, samples, version)
 
 
+def _in_last_hour(view: View, key: str) -> int:
+    samples = [*view.samples, (view.time, view.status)]
+    older = sum(at <= view.time - history.HOUR for at, _ in samples)
+    # The samples of state version 1 lack some counts, which are then taken from the first that has them.
+    before = next(status[key] for _, status in samples[older - 1 :] if key in status) if older else 0
+    return int(max(view.status[key] - before, 0))
+
+
 def _fill(section: Section, view: View) -> None:
     status, timeline = view.status, Timeline([*view.samples, (view.time, view.status)])
     cards = [card(state, view.constraints[state["name"]], timeline) for state in status["constraints"]]
@@ -96,10 +104,7 @@ def _fill(section: Section, view: View) -> None:
     for each in section.cards:
         if each.tone != "good":
             section.troubles.append((each.tone, f"{each.name}: {each.verdict.lower()}. {each.headline}"))
-    before = next((old for at, old in reversed(view.samples) if at <= view.time - history.HOUR), {})
-    decided, refused, fell_back = (
-        max(status.get(key, 0) - before.get(key, 0), 0) for key in ("decisions", "refusals", "fallbacks")
-    )
+    decided, refused, fell_back = (_in_last_hour(view, key) for key in ("decisions", "refusals", "fallbacks"))
     if refused:
         section.troubles.append(("bad", f"{counted(refused, 'request')} refused in the last hour, for lack of budget."))
     if fell_back:
