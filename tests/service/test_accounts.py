@@ -105,4 +105,4 @@ def test_the_status_the_metrics_and_the_page_stay_small_with_many_keys(start):
     samples = {(each.name, *sorted(each.labels.values())): each.value for one in families for each in one.samples}
     assert samples["tightrope_constraint_keys", "demo", "each", "exhausted"] == 1
     assert samples["tightrope_nearest_key_level", "demo", "each", "t77"] == 40
-    assert "3,000 in use, 1 used up" in texts[2] and "t77" in texts[2]
+    assert "each: 1 used up. Affected: t77. A separate limit for each tenant, with 3,000 in use." in texts[2]

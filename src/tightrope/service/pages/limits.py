@@ -15,6 +15,7 @@ _VERDICTS = {
     "infeasible": ("Cannot be kept", "bad"),
     "exhausted": ("Used up", "bad"),
 }
+_NAMED = 3  # keys in a headline
 _ON_PACE = 0.05  # of a budget's total, on either side of the plan
 
 
@@ -104,13 +105,15 @@ def _keyed(state: dict[str, Any], constraint: Any, now: float) -> Card:
     troubles = {
         _VERDICTS[key][0].lower(): count for key, count in counts.items() if count and _VERDICTS[key][1] == "bad"
     }
-    headline = f"One limit for each {constraint.by}{_each(constraint)}: {sum(counts.values()):,} in use"
-    headline += "".join(f", {count:,} {verdict}" for verdict, count in troubles.items()) + "."
+    headline = f"A separate limit{_each(constraint)} for each {constraint.by}, with {sum(counts.values()):,} in use."
     made = Card(state["name"], "Kept", "good", headline, _until(state, now))
-    made.nearest = [_single(str(each["key"]), each, constraint, now) for each in state["nearest"] or ()]
+    made.nearest = [_single(str(each["key"]) or "(none)", each, constraint, now) for each in state["nearest"] or ()]
     if troubles:
         verdict, count = max(troubles.items(), key=lambda item: item[1])
         made.verdict, made.tone = f"{count:,} {verdict}", "warn"
+        named = [each.name for each in made.nearest if each.tone == "bad"][:_NAMED]
+        more = " and others" * (sum(troubles.values()) > len(named))
+        made.headline = f"Affected: {', '.join(named)}{more}. {headline}" if named else headline
     if any(each.verdict == "Overspent" for each in made.nearest) or set(troubles) - {"used up"}:
         made.tone = "bad"
     return made
