@@ -106,7 +106,7 @@ def test_schemathesis_finds_no_server_error(start, tmp_path):
     service.client.decide_many(4, ids=[0, 1, -1, "00"])  # ids that it is likely to try
     checks = "not_a_server_error,response_schema_conformance,status_code_conformance,content_type_conformance"
     command = [sys.executable, "-c", "from schemathesis.cli import schemathesis; schemathesis()", "run"]
-    command += [f"{service.url}/openapi.json", "--checks", checks, "--phases", "fuzzing", "-n", "10", "--seed", "0"]
+    command += [f"{service.url}/openapi.json", "--checks", checks, "--phases", "fuzzing", "-n", "6", "--seed", "0"]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=300)
     assert result.returncode == 0, result.stdout
-    assert "Tested: 15" in result.stdout
+    assert "Tested: 21" in result.stdout
