@@ -10,7 +10,8 @@ import argparse
 from pathlib import Path
 
 import numpy as np
-from scipy.optimize import NonlinearConstraint
+from scipy.linalg import cholesky, solve_triangular
+from scipy.optimize import NonlinearConstraint, nnls
 
 import tightrope as tr
 from tightrope.files.tables import read_table
@@ -45,6 +46,20 @@ def rivals(ratios, volatility):
     ]
 
 
+def newton_step(ratios):
+    """The Online Newton Step as Agarwal, Hazan, Kale and Schapire (2006) ran it. It keeps no limit."""
+    n = ratios.shape[1]
+    A, b, x, points = np.eye(n), np.zeros(n), np.full(n, 1 / n), []
+    for day in ratios:
+        points.append(x)
+        gradient = day / (day @ x)
+        A, b = A + np.outer(gradient, gradient), b + 2 * gradient
+        # The projection of A⁻¹b / 8 in the norm of A. A heavy last row makes the weights add up to 1.
+        root = cholesky(A)
+        x = nnls(np.vstack([root, np.full(n, 1e6)]), np.append(solve_triangular(root, b / 8, trans="T"), 1e6))[0]
+    return np.array(points)
+
+
 def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("prices", type=Path)
@@ -63,11 +78,15 @@ def main(arguments=None):
     print(result, f"\n{'':<18}{'Wealth':>8}{'Volatility':>12}", sep="\n")
     for name, run in result.runs.items():
         print(f"{name:<18}{np.exp(-run.loss):>8.1f}{options.volatility * run.status.levels[0] ** 0.5:>12.2%}")
-    for name, x in ("Best fixed point", result.best), ("Equal weights", tr.Simplex(ratios.shape[1]).center):
+    equal = tr.Simplex(ratios.shape[1]).center
+    for name, x in (
+        ("Best fixed point", result.best),
+        ("Equal weights", equal),
+        ("Online Newton Step", newton_step(ratios)),
+    ):
         if x is not None:
-            print(
-                f"{name:<18}{np.prod(ratios @ x):>8.1f}{np.sqrt(DAYS_A_YEAR * np.mean((ratios @ x - 1) ** 2)):>12.2%}"
-            )
+            growth = (ratios * x).sum(axis=1)
+            print(f"{name:<18}{growth.prod():>8.1f}{np.sqrt(DAYS_A_YEAR * np.mean((growth - 1) ** 2)):>12.2%}")
     if options.report:
         options.report.write_text(result.report().html(), encoding="utf-8")
     return result

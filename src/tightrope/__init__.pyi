@@ -27,7 +27,7 @@ from .convex.domains import Ball as Ball
 from .convex.domains import Box as Box
 from .convex.domains import Product as Product
 from .convex.domains import Simplex as Simplex
-from .convex.methods.auto import AutoCOCO as AutoCOCO
+from .convex.methods.auto.method import AutoCOCO as AutoCOCO
 from .convex.methods.optimistic import OptimisticCOCO as OptimisticCOCO
 from .convex.optimizer import Optimizer as Optimizer
 from .evaluation.backtest.bandit import backtest as backtest

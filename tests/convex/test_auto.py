@@ -67,7 +67,7 @@ def test_a_curved_loss_under_equalities_reaches_the_closed_form(curvature):
 @pytest.mark.parametrize("jac", [{}, {"jac": "2-point"}])
 def test_a_curved_constraint_reaches_the_closed_form(jac):
     optimizer = tr.Optimizer(tr.Box([-5, -5], [5, 5]), disc(1, center=2.0, **jac))
-    play(optimizer, [[3, 4]] * 500)
+    play(optimizer, [[3, 4]] * 1000)
     (row,) = optimizer.status().constraints
     assert optimizer.decide() == pytest.approx([1.4, 1.2], abs=1e-4)
     assert (row.shadow_price, row.state) == (pytest.approx(2.5, rel=1e-2), "binding")
@@ -109,7 +109,7 @@ def test_nor_do_they_with_a_steep_curved_constraint(width):
     steep = NonlinearConstraint(lambda x: np.exp(x).sum(), -np.inf, 3, jac=np.exp)
     for constraint, best in (steep, np.log([1, 2])), (disc(5**0.5), [1, 2]):
         optimizer = tr.Optimizer(tr.Box([-width, -10], [width, 10]), constraint)
-        play(optimizer, [[-1, -2]] * 400)
+        play(optimizer, [[-1, -2]] * 1000)
         assert optimizer.decide() == pytest.approx(best, abs=1e-3)
         assert optimizer.status().peak_violations[0] < 20
 
@@ -148,3 +148,14 @@ def test_extreme_sizes_stay_finite(size):
     losses = np.random.default_rng(0).normal(size=(500, 2)) * np.logspace(-40, 40, 500)[:, None]
     assert np.isfinite(play(optimizer, losses)).all()
     assert np.isfinite(optimizer.status().shadow_prices).all()
+
+
+@pytest.mark.parametrize("jac", [lambda x: -np.log(x) - 1, "2-point"])
+def test_an_entropy_constraint_gives_the_softmax(jac):
+    costs = np.arange(4.0)
+    best = np.exp(-costs) / np.exp(-costs).sum()
+    entropy = NonlinearConstraint(lambda x: -x @ np.log(x), -best @ np.log(best), np.inf, jac=jac)
+    run = tr.backtest(tr.Optimizer(tr.Simplex(4), entropy), np.tile(costs, (2000, 1)))
+    assert run.best == pytest.approx(best, abs=1e-5)
+    assert run.loss == pytest.approx(run.best_loss, rel=0.1)
+    assert run.status.levels == pytest.approx(entropy.lb, rel=0.01)

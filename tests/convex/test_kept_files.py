@@ -27,4 +27,5 @@ def test_a_kept_file_opens_as_it_was_and_carries_on(path):
     assert optimizer.status().decisions == 40
     assert optimizer.status().violations.tolist() == expected["violations"]
     play(optimizer, *ROUNDS)
-    assert optimizer.decide() == pytest.approx(expected["later"], abs=1e-6)
+    # The default method improves between releases. The published ones stay as they are.
+    assert optimizer.decide() == pytest.approx(expected["later"], abs=5e-3 if path.stem == "AutoCOCO" else 1e-6)

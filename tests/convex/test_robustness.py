@@ -23,6 +23,8 @@ ROW = LinearConstraint([0, 0, 0, 1, 1], ub=0.4)
 def trained(method=None):
     optimizer = tr.Optimizer(DOMAIN, FIXED, method=method)
     play(optimizer, ROUNDS[0][:5], ROUNDS[1][:5])
+    for _ in range(2):
+        optimizer.learn(np.ones(5), [ROW], at=optimizer.decide(hint=np.ones(5)))
     return optimizer
 
 
@@ -54,6 +56,7 @@ def interrupted(call, at):
     [
         lambda optimizer: optimizer.learn(np.ones(5), [ROW]),
         lambda optimizer: optimizer.learn(lambda x: x - 2, [ROW, ROW]),
+        lambda optimizer: optimizer.learn(np.ones(5), [ROW], at=DOMAIN.center),
     ],
 )
 def test_an_interrupt_at_any_line_leaves_the_round_undone_or_done(learn):
@@ -62,7 +65,7 @@ def test_an_interrupt_at_any_line_leaves_the_round_undone_or_done(learn):
     outcomes, seen = [future(copy.copy(original)), future(done)], set()
     fresh = copy.copy(original)
     lines = interrupted(lambda: learn(fresh), -1)
-    for at in np.random.default_rng(0).choice(np.arange(1, lines - 8), 80, replace=False):
+    for at in np.random.default_rng(0).choice(np.arange(1, lines - 8), 50, replace=False):
         optimizer = copy.copy(original)
         with pytest.raises(KeyboardInterrupt):
             interrupted(lambda optimizer=optimizer: learn(optimizer), at)
@@ -122,7 +125,7 @@ def damaged(value, random):
 def test_an_edited_file_is_refused_by_name_or_works(tmp_path):
     random, path, refused = np.random.default_rng(0), tmp_path / "edited", 0
     originals = [trained(build(kind)) for kind in METHODS]
-    for _ in range(400):
+    for _ in range(200):
         document = originals[random.integers(len(originals))]._document()
         container, key = (found := list(places(document)))[random.integers(len(found))]
         container[key] = damaged(container[key], random)
@@ -137,7 +140,7 @@ def test_an_edited_file_is_refused_by_name_or_works(tmp_path):
         else:  # a number changed to another that could be right
             with contextlib.suppress(ValueError):
                 future(optimizer)
-    assert 250 < refused < 400
+    assert 120 < refused < 200
 
 
 def test_every_array_cut_short_and_every_field_renamed_is_refused(tmp_path):

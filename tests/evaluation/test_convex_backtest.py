@@ -30,6 +30,7 @@ def test_regret_and_violation_agree_with_a_loop_and_the_best_vertex(seed):
         x, run = play(player, losses), result.runs[name]
         assert run.regrets == pytest.approx((losses * (x - best)).sum(axis=1).cumsum())
         assert run.violations == pytest.approx((x @ rows.A.T - rows.ub).cumsum(axis=0).max(axis=1))
+        assert run.excesses == pytest.approx((x @ rows.A.T - rows.ub).clip(0).cumsum(axis=0).max(axis=1))
         assert run.status == player.status()
     assert result.regret == result.runs["AutoCOCO"].regret
 
@@ -47,6 +48,25 @@ def test_the_best_point_of_curved_problems_has_its_closed_form(unit):
     assert best(tr.Simplex(3), [], squares) == pytest.approx([0.9, 0.1, 0], abs=1e-5)
     fixed = LinearConstraint(sparse.csr_array([[unit, 0, 0]]), unit / 2, unit / 2)
     assert best(tr.Simplex(3), fixed, squares) == pytest.approx([0.5, 0.35, 0.15], abs=1e-5)
+
+
+def test_hints_and_a_delay_agree_with_a_loop():
+    losses, row = np.random.default_rng(0).normal(-0.5, 1, (300, 2)), LinearConstraint([1, 1], ub=0.2)
+    optimizer, x = tr.Optimizer(cube(2)), []
+    result = tr.backtest(optimizer, losses, constraints=[row] * 300, hints=pl.DataFrame(losses), delay=4)
+    for t in range(304):
+        x += [optimizer.decide(hint=losses[t])] if t < 300 else []
+        if t >= 4:
+            optimizer.learn(losses[t - 4], row, at=x[t - 4])
+    assert result.losses == pytest.approx((losses * x).sum(axis=1).cumsum())
+    assert result.excess == pytest.approx((np.sum(x, axis=1) - 0.2).clip(0).sum())
+    assert result.status == optimizer.status()
+
+
+def test_the_best_point_allows_equalities_that_follow_from_others():
+    conservation = np.array([[1, 0, 1], [-1, 1, 0], [0, -1, -1]])  # a path of two links, and a direct one
+    optimizer = tr.Optimizer(tr.Box(np.zeros(3), 1), LinearConstraint(conservation, [1, 0, -1], [1, 0, -1]))
+    assert tr.backtest(optimizer, [lambda x: (x @ x, 2 * x)] * 5).best == pytest.approx([1 / 3, 1 / 3, 2 / 3])
 
 
 def test_the_best_point_meets_revealed_constraints_on_average():
@@ -88,6 +108,8 @@ def test_a_given_best_point_and_a_used_optimizer():
         ([[1, 1], [1, np.nan]], {}, "nan at position 1, 1"),
         ([lambda x: x], {}, "its value and its gradient"),
         (np.ones((3, 2)), {"constraints": [disc(1)]}, "each of the 3 rounds"),
+        (np.ones((3, 2)), {"hints": np.ones((2, 2))}, "hints must be a list"),
+        (np.ones((3, 2)), {"delay": -1}, "delay must be at least 0"),
     ],
 )
 def test_bad_input_is_refused(losses, options, message):
@@ -96,10 +118,13 @@ def test_bad_input_is_refused(losses, options, message):
 
 
 def test_the_figure_shows_who_keeps_the_constraints():
-    report = experiments.find("coco-figure").run(experiments.Settings(trials=4, jobs=1))
+    report = experiments.find("coco-figure").run(experiments.Settings(trials=4, rounds=2000, jobs=1))
     assert len(report.charts) == 8
     peaks = {row[0]: row[3].mean for row in report.tables[2].rows}  # slow, with the constraints binding
-    assert max(peaks["AutoCOCO"], peaks["OptimisticCOCO"], peaks["YuNeely"]) < 2 < 50 < peaks["Mahdavi"]
+    assert max(peaks["OptimisticCOCO"], peaks["YuNeely"]) < 2 < 50 < peaks["Mahdavi"]
+    assert peaks["AutoCOCO"] < 6  # it follows each block of 100 rounds, and makes up for an overrun in the next
+    regrets = {row[0]: row[1].mean for row in report.tables[1].rows}
+    assert regrets["OptimisticCOCO, searched"] < regrets["OptimisticCOCO"]
 
 
 def test_the_sweep_finds_the_square_root():

@@ -1,15 +1,18 @@
 """Checks SciPy's constraints, and reads each as its tangent at a point."""
 
+from collections.abc import Callable
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tightrope._jit.compiling import compiled
+from tightrope._jit.compiling import compiled, direct
 from tightrope.convex.domains import Domain
 from tightrope.convex.rows import BROKEN, SORTED, index_order
 from tightrope.convex.vectors import LARGEST, Floats, finite, floats
 
 MOST_DIFFERENCES = 1000  # coordinates; each costs a call of the constraint in every round
+_INSIDE = 1e-6  # of the way to the center
 
 
 class Tangent(NamedTuple):
@@ -25,8 +28,7 @@ def listed(constraints: Any) -> list[Any]:
     items = list(constraints) if isinstance(constraints, list | tuple) else [constraints]
     if constraints is None or not items:
         return []
-    import scipy.optimize as known  # slow, and needed only where there are constraints
-
+    known = _scipy()
     kinds = known.LinearConstraint, known.NonlinearConstraint
     for item in items:
         if not isinstance(item, kinds):
@@ -35,6 +37,13 @@ def listed(constraints: Any) -> list[Any]:
                 f"a constraint must be SciPy's LinearConstraint or NonlinearConstraint, not {type(item).__name__}{hint}"
             )
     return items
+
+
+@cache
+def _scipy() -> Any:
+    import scipy.optimize  # slow, and needed only where there are constraints
+
+    return scipy.optimize
 
 
 def is_linear(constraint: Any) -> bool:
@@ -51,16 +60,26 @@ def tangent(name: str, constraint: Any, domain: Domain, point: Floats, height: i
     if is_linear(constraint):
         jacobian = _matrix(f"the matrix of {name}", constraint.A, len(point))
     else:
-        values = _values(name, constraint, point)
-        derivative = constraint.jac
-        slopes = derivative(point.copy()) if callable(derivative) else _differences(name, constraint, domain, point)
-        jacobian = _matrix(f"the Jacobian of {name}", slopes, len(point))
-        if jacobian.shape[0] != len(values):
-            raise ValueError(f"{name} has {len(values)} values, but its Jacobian has {jacobian.shape[0]} rows")
-        offsets = values - jacobian @ point
+        with np.errstate(divide="ignore", invalid="ignore"):
+            try:
+                jacobian, offsets = _linearize(name, constraint, domain, point)
+            except (ValueError, ZeroDivisionError):
+                if not ((point == domain.low) | (point == domain.high)).any():
+                    raise
+                # Entropy, a root or a logarithm has no finite slope on the boundary, but has one just inside.
+                jacobian, offsets = _linearize(name, constraint, domain, point + _INSIDE * (domain.center - point))
     if height not in (None, jacobian.shape[0]):
         raise ValueError(f"{name} has {jacobian.shape[0]} rows, but had {height} before")
     return Tangent(jacobian, offsets, _limits(name, constraint, jacobian.shape[0]))
+
+
+def _linearize(name: str, constraint: Any, domain: Domain, point: Floats) -> tuple[Any, Floats]:
+    values, derivative = _values(name, constraint, point), constraint.jac
+    slopes = derivative(point.copy()) if callable(derivative) else _differences(name, constraint, domain, point)
+    jacobian = _matrix(f"the Jacobian of {name}", slopes, len(point))
+    if jacobian.shape[0] != len(values):
+        raise ValueError(f"{name} has {len(values)} values, but its Jacobian has {jacobian.shape[0]} rows")
+    return jacobian, values - jacobian @ point
 
 
 def _matrix(name: str, value: Any, width: int) -> Any:
@@ -124,14 +143,19 @@ def _differences(name: str, constraint: Any, domain: Domain, point: Floats) -> F
 
 def _limits(name: str, constraint: Any, height: int) -> Floats:
     limits = np.empty((height, 2))
-    for side, key in enumerate(("ub", "lb")):
-        given = floats(f"the {key} of {name}", getattr(constraint, key))
-        if given.shape not in ((), (1,), (height,)):
-            raise ValueError(f"the {key} of {name} has shape {given.shape}, but there are {height} rows")
+    for side, label, value in (0, "the ub of " + name, constraint.ub), (1, "the lb of " + name, constraint.lb):
+        given = floats(label, value)
+        if given.shape not in ((height,), (), (1,)):
+            raise ValueError(f"{label} has shape {given.shape}, but there are {height} rows")
         limits[:, side] = given
-    if (i := _to_sides(limits)) >= 0:
+    if (i := _side_writer()(limits)) >= 0:
         raise ValueError(f"no value lies between lb = {limits[i, 1]:g} and ub = {limits[i, 0]:g} in row {i} of {name}")
     return limits
+
+
+@cache
+def _side_writer() -> Callable[[Floats], int]:
+    return direct(_to_sides, np.zeros((1, 2)))
 
 
 @compiled

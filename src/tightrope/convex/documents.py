@@ -10,19 +10,25 @@ from tightrope._persist.schema import Invalid, dump, expect, expect_fields, rest
 from tightrope._persist.settings import build, describe
 from tightrope.convex.domains import Domain
 from tightrope.convex.methods.base import Method
+from tightrope.convex.recent import Recent
 from tightrope.convex.tally import Tally
 
 
-def document_of(tally: Tally, fixed: int, curved: list[int]) -> dict[str, Any]:
+def document_of(tally: Tally, recent: Recent, fixed: int, curved: list[int]) -> dict[str, Any]:
     """`fixed` counts the constructor's constraints, and `curved` numbers the nonlinear ones among them."""
     kinds = ["nonlinear" if number in curved else "linear" for number in range(fixed)]
     settings = {"domain": describe(tally.round.domain), "method": describe(tally.method), "constraints": kinds}
-    return {"kind": "optimizer", "settings": settings, "state": copy.deepcopy(dump(tally))}
+    return {
+        "kind": "optimizer",
+        "settings": settings,
+        "state": copy.deepcopy(dump(tally)),
+        "recent": copy.deepcopy(dump(recent)),
+    }
 
 
-def from_document(document: Any) -> tuple[Tally, int, list[int]]:
+def from_document(document: Any) -> tuple[Tally, Recent, int, list[int]]:
     """The reverse of `document_of`."""
-    expect_fields(document, "kind", "settings", "state")
+    expect_fields(document, "kind", "settings", "state", "recent")
     expect_fields(settings := document["settings"], "domain", "method", "constraints")
     try:
         # A few bytes can describe a simplex that would fill the memory.
@@ -32,15 +38,16 @@ def from_document(document: Any) -> tuple[Tally, int, list[int]]:
         raise Invalid(f"settings: {error}") from None
     expect(isinstance(domain, Domain) and domain.dimension and isinstance(method, Method), "a domain and a method")
     expect(type(method).move is not Method.move, "a method that moves")
-    tally = Tally(domain, method)
-    restore(tally, document["state"], {"coordinates": domain.dimension})
+    tally, recent, sizes = Tally(domain, method), Recent(), {"coordinates": domain.dimension, "memo": method.memo_rows}
+    restore(tally, document["state"], sizes)
+    restore(recent, document["recent"], sizes)
 
     kinds, rows = settings["constraints"], tally.round.rows
     expect(isinstance(kinds, list) and len(kinds) <= len(rows.matrices), "a matrix for each constraint")
     expect(all(isinstance(kind, str) and kind in ("linear", "nonlinear") for kind in kinds), "kinds of constraint")
     varies = [kind != "linear" for kind in kinds] + [True] * (len(rows.matrices) - len(kinds))
     expect(np.array_equal(rows.varies, np.repeat(varies, [each.height for each in rows.matrices])), "rows of each kind")
-    return tally, len(kinds), [number for number, kind in enumerate(kinds) if kind == "nonlinear"]
+    return tally, recent, len(kinds), [number for number, kind in enumerate(kinds) if kind == "nonlinear"]
 
 
 def _simplex_coordinates(domain: Instance) -> Any:

@@ -61,9 +61,16 @@ class Domain(Choice):
         _projector()(self, result)
         return result
 
-    def outside(self, point: Floats) -> Any:
-        """Which coordinates a projection would move by more than rounding."""
-        return np.abs(point - self.project(point)) > 1e-6 * (self.high - self.low + np.abs(point))
+    def checked(self, name: str, given: ArrayLike, tolerance: float = 1e-6) -> Floats:
+        """A point that a user says is in the domain, rid of its rounding."""
+        point = finite(name, given, self.low.shape)
+        nearest = self.project(point)
+        if (outside := np.abs(point - nearest) > tolerance * (self.high - self.low + np.abs(point))).any():
+            j = outside.argmax()
+            raise ValueError(
+                f"{name} is outside the domain: position {j} is {point[j]:g}, and {nearest[j]:g} at the nearest point"
+            )
+        return nearest
 
     def lowest(self, slope: Floats) -> Floats:
         """A point of the domain at which `slope @ point` is smallest."""

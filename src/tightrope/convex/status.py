@@ -59,11 +59,11 @@ def summarize(tally: Tally, names: list[str]) -> Status:
     round, rows = tally.round, tally.round.rows
     seen, counts = tally.counts > 0, np.maximum(tally.counts, 1)
     limits = np.where(seen, tally.limits / counts, rows.limits)
-    rank = np.where(np.isfinite(limits), tally.violations, -np.inf)
+    rank = np.where(np.isfinite(limits), round.violations, -np.inf)
     is_lower = rank[1::2] > rank[::2]
     side, sign = 2 * np.arange(len(is_lower)) + is_lower, np.where(is_lower, -1.0, 1.0)
 
-    excess = (tally.violations / counts)[side]
+    excess = (round.violations / counts)[side]
     prices = tally.prices[::2] - tally.prices[1::2]
     is_equality = limits[::2] == -limits[1::2]
     states = np.full(len(side), "ok", "U10")
@@ -77,14 +77,14 @@ def summarize(tally: Tally, names: list[str]) -> Status:
         states[excess > tolerance] = "violated"
         doubtful = np.repeat((excess > tolerance) | ~rows.varies, 2)  # one bad draw of a changing row proves nothing
         scales = np.where(spreads, spreads, 1.0)
-        overrun, shares = np.maximum(tally.violations, 0) / np.repeat(scales**2, 2), excess / scales
+        overrun, shares = np.maximum(round.violations, 0) / np.repeat(scales**2, 2), excess / scales
         for weights in round.prices, overrun, overrun * np.repeat(spreads == 0, 2):
             if (proven := _contradiction(round, jacobian, weights * doubtful) & (excess > 0)).any():
                 states[proven & (shares >= 0.05 * shares[proven].max())] = "infeasible"  # the others merely bind
     return Status(
         decisions=round.count,
         gradient_variation=round.variation,
-        violations=tally.violations[side],
+        violations=round.violations[side],
         peak_violations=np.maximum(tally.peaks[::2], tally.peaks[1::2]),
         shadow_prices=np.where(is_equality, prices, np.abs(prices)),
         states=states,

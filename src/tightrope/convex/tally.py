@@ -22,7 +22,6 @@ class Tally(State):
     expected: Reals  # the last loss's gradient: at the current point if it was a function, else at its own
     # For each side, over the rounds in which it was present:
     counts: Reals
-    violations: Reals
     peaks: Reals
     limits: Reals  # their sum
     prices: Reals  # a mean that favours recent rounds
@@ -32,7 +31,7 @@ class Tally(State):
         "method": Part(),
         "expected": reals("coordinates"),
         **dict.fromkeys(("counts", "peaks"), reals("sides", at_least=0)),
-        **dict.fromkeys(("violations", "limits", "prices"), reals("sides")),
+        **dict.fromkeys(("limits", "prices"), reals("sides")),
     }
 
     def __init__(self, domain: Domain, method: Method) -> None:
@@ -41,6 +40,8 @@ class Tally(State):
         self.round.domain, self.round.rows = deepcopy(domain), Rows()
         self.round.point = self.round.domain.center.copy()
         self.round.gradient, self.incoming, self.expected = (np.zeros_like(self.round.point) for _ in range(3))
+        self.round.hinted_point, self.round.hinted_slope = np.zeros((2, len(self.incoming)))
+        self.round.memo = np.zeros((method.memo_rows, len(self.incoming)))
 
     def _restored(self, sizes: Sizes) -> None:
         self.make_room()
@@ -48,9 +49,10 @@ class Tally(State):
     def make_room(self) -> None:
         """Lengthen the arrays after rows were added."""
         sides = len(self.round.rows.limits)
-        for name in "counts", "violations", "peaks", "limits", "prices":
+        for name in "counts", "peaks", "limits", "prices":
             setattr(self, name, padded(getattr(self, name), sides))
         self.round.excess, self.round.prices = np.zeros(sides), padded(self.round.prices, sides)
+        self.round.violations = padded(self.round.violations, sides)
         self.method.allocate(self.round)
 
 
@@ -62,13 +64,16 @@ def advance(tally: Tally, gradient: Floats) -> None:
     round.count += 1
     copy(gradient, round.gradient)
     copy(gradient, tally.expected)
-    measure(rows, round.point, round.excess)
+    measure(rows, round.reported, round.excess)
+    if not round.is_late:
+        round.was_hinted = round.is_hinted
+    round.is_hinted = False
     tally.method.move(round)
     for side in range(len(round.excess)):
         if is_present(rows, side):
             tally.counts[side] += 1
-            tally.violations[side] += round.excess[side]
-            tally.peaks[side] = max(tally.peaks[side], tally.violations[side])
+            round.violations[side] += round.excess[side]
+            tally.peaks[side] = max(tally.peaks[side], round.violations[side])
             tally.limits[side] += rows.limits[side]
             price = 0.0 if round.has_no_unit else round.prices[side]
             tally.prices[side] += (price - tally.prices[side]) * recency(tally.counts[side])

@@ -11,20 +11,25 @@ from tightrope._jit.compiling import inlined, summing
 Floats = NDArray[np.float64]
 
 LARGEST = 1e50  # steps multiply four such numbers and add up the products, which must not overflow
+_FLOAT = np.dtype(np.float64)
 
 
 def floats(name: str, value: Any, shape: tuple[int, ...] | None = None) -> Floats:
     """`value` as an array of floats, which may share its memory."""
+    array = value if type(value) is np.ndarray and value.dtype is _FLOAT else _converted(name, value)
+    if shape is not None and array.shape != shape:
+        raise ValueError(f"{name} must have shape {shape}, not {array.shape}")
+    return array
+
+
+def _converted(name: str, value: Any) -> Floats:
     try:
         array = np.asarray(value)
         if array.dtype.kind not in "fiubO" or value is None or np.ma.is_masked(value):
             raise TypeError
-        array = array.astype(np.float64, copy=False)
+        return array.astype(np.float64, copy=False)
     except (TypeError, ValueError, OverflowError):
         raise TypeError(f"{name} must be an array of real numbers, not {brief(value)}") from None
-    if shape is not None and array.shape != shape:
-        raise ValueError(f"{name} must have shape {shape}, not {array.shape}")
-    return array
 
 
 def finite(name: str, value: Any, shape: tuple[int, ...] | None = None) -> Floats:

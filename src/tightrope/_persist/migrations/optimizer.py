@@ -2,22 +2,34 @@
 
 from typing import Any
 
+import numpy as np
+
 from tightrope._persist.archive import Instance
 
 _BALL = 0
 # For each method: the attributes that were its constructor's arguments, and those that are its state.
 _METHODS = {
-    "AutoCOCO": (
-        "",
-        "mean swing hint origin stride drift trend wobble needed surprises sizes persistence swinging "
-        "queues noise forecast last_excess usual_responses coupling pull bends",
-    ),
+    "AutoCOCO": ("", "mean origin drift trend sizes queues noise usual_responses coupling pull"),
     "OptimisticCOCO": ("F", "G R M phi stiffness queues previous"),
     "Mahdavi": ("horizon F G D", "rate decay"),
     "Qiu": ("Lf Lg C H", "least alpha queues anchor pulled"),
     "YuNeely": ("horizon beta", "alpha queues"),
     "YuNeelyWei": ("V alpha", ""),
 }
+_RENAMED = {
+    "deviation": "swing",
+    "predicted": "hint",
+    "last_move": "stride",
+    "trend_variance": "wobble",
+    "own_radius": "needed",
+    "errors": "surprises",
+    "autocovariance": "persistence",
+    "variance": "swinging",
+    "foreseen": "forecast",
+    "at_last_anchor": "last_excess",
+    "curvature": "bends",
+}
+_MEMO_ROWS, _ANCHOR, _FEATURES = 9, 6, 6  # of AutoCOCO's forecasts
 
 
 def optimizer_document(old: Instance) -> dict[str, Any]:
@@ -28,6 +40,10 @@ def optimizer_document(old: Instance) -> dict[str, Any]:
     numbers = range(len(matrices))[: old.fields["_fixed"]]
     kinds = ["nonlinear" if number in old.fields["_curved"] else "linear" for number in numbers]
     method, learned = _method(tally.fields["method"])
+    memo = np.zeros((0, len(point := round.fields["point"])))
+    if method.name == "AutoCOCO":
+        learned |= _auto(tally.fields["method"], round)
+        memo = np.outer(np.arange(_MEMO_ROWS) == _ANCHOR, point)
     return {
         "kind": "optimizer",
         "settings": {"domain": _domain(round.fields["domain"]), "method": method, "constraints": kinds},
@@ -35,10 +51,14 @@ def optimizer_document(old: Instance) -> dict[str, Any]:
             "round": {
                 "rows": {"matrices": matrices, **_picked(rows, "offsets limits varies")},
                 **_picked(round, "room count variation point gradient prices has_no_unit"),
+                **_picked(tally, "violations"),
+                "memo": memo,
+                "is_hinted": False,
             },
             "method": learned,
-            **_picked(tally, "expected counts peaks violations limits prices"),
+            **_picked(tally, "expected counts peaks limits prices"),
         },
+        "recent": {"is_kept": False, "points": [], "memos": [], "counts": [], "hinted": [], "expected": 0},
     }
 
 
@@ -81,3 +101,20 @@ def _method(old: Instance) -> tuple[Instance, dict[str, Any]]:
     elif name == "YuNeelyWei":
         arguments["horizon"] = 1  # it served only to fill in the other two
     return _setting(name, **arguments), learned
+
+
+def _auto(old: Instance, round: Instance) -> dict[str, Any]:
+    """Its decision becomes the anchor, and it has yet to make a forecast."""
+    point, room, count, has_no_unit = _picked(round, "point room count has_no_unit").values()
+    numbers = "delay autocovariances autocovariance_variance gains gain_variance recent_gain recent_square trust"
+    vectors = "long_steps mean_slope pressure mean_hinted_slope"
+    return {
+        **{name: old.fields[before] for name, before in _RENAMED.items()},
+        **dict.fromkeys([*numbers.split(), "patience", "watched", "hints"], 0),
+        **{name: np.zeros_like(point) for name in vectors.split()},
+        "anchor": point.copy(),
+        "peak": np.sqrt(room**2 @ old.fields["sizes"]),
+        "nonzero": 0 if has_no_unit else count,
+        "swing": np.zeros_like(old.fields["queues"]),
+        "moments": np.zeros((2, _FEATURES + 1, _FEATURES)),
+    }

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import optimize, sparse
+from scipy import linalg, optimize, sparse
 
 from tightrope.convex.constraints import is_linear, tangent
 from tightrope.convex.domains import BALL, Domain
@@ -151,16 +151,31 @@ def _curved(total: Loss, rows: Sequence[Callable[[Floats], _Rows]], bounds: Floa
             known[u.tobytes()] = _joined([each(u) for each in rows], len(u))
         return known[u.tobytes()]
 
+    first = at(origin)
     constraints = [
         {"type": kind, "fun": lambda u, i=i: -at(u).values[i], "jac": lambda u, i=i: -at(u).jacobian[i].toarray()}
-        for kind, i in (("eq", at(origin).is_equality), ("ineq", ~at(origin).is_equality))
+        for kind, i in (("eq", _independent(first, bounds)), ("ineq", ~first.is_equality))
         if i.any()
     ]
-    settings = {"method": "SLSQP", "options": {"ftol": 1e-13, "maxiter": 1000}}
-    result = optimize.minimize(objective, origin, jac=True, bounds=bounds, constraints=constraints, **settings)
+    for tolerance in 1e-13, 1e-7:  # the first is out of reach where a slope is infinite, as entropy's is
+        settings = {"method": "SLSQP", "options": {"ftol": tolerance, "maxiter": 1000}}
+        result = optimize.minimize(objective, origin, jac=True, bounds=bounds, constraints=constraints, **settings)
+        if result.status in (0, 8):
+            break
     values, _, equal = at(result.x)
     if np.where(equal, np.abs(values), values).max(initial=0) > 1e-7:
         return None
     if result.status not in (0, 8):  # 8: no step lowers the loss, which is how a run ends at the limit of precision
         raise RuntimeError(f"SLSQP found no best fixed point ({result.message}); pass one as best=")
     return np.asarray(result.x)
+
+
+def _independent(rows: _Rows, bounds: Floats) -> Any:
+    """Which equalities to keep: SLSQP fails on one that follows from the others, as in flow conservation."""
+    kept, (equalities,) = np.zeros_like(rows.is_equality), rows.is_equality.nonzero()
+    free = rows.jacobian[equalities].toarray()[:, bounds[:, 0] < bounds[:, 1]]
+    if free.size:
+        triangle, order = linalg.qr(free.T, mode="r", pivoting=True)
+        sizes = np.abs(triangle.diagonal())
+        kept[equalities[order[: np.sum(sizes > 1e-10 * sizes[0])]]] = True
+    return kept

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tightrope._utils.validation import whole
 from tightrope.convex.constraints import listed
 from tightrope.convex.methods.base import Method
 from tightrope.convex.optimizer import Optimizer
@@ -30,6 +31,7 @@ class Run:
     losses: Floats
     regrets: Floats | None  # None if no fixed point is feasible
     violations: Floats  # of whichever limit has been exceeded most, as the papers define it
+    excesses: Floats  # the same, where a round with room does not make up for one without
     status: Status
 
     @property
@@ -45,6 +47,10 @@ class Run:
         return float(self.violations[-1])
 
     @property
+    def excess(self) -> float:
+        return float(self.excesses[-1])
+
+    @property
     def peak_violation(self) -> float:
         return max(float(self.violations.max()), 0.0)
 
@@ -58,23 +64,25 @@ class OptimizerBacktest(Result, Run):
     best_loss: float | None
 
     def to_dict(self) -> dict[str, Any]:
-        figures = "loss", "regret", "violation", "peak_violation"
+        figures = "loss", "regret", "violation", "peak_violation", "excess"
         runs = {name: {figure: getattr(run, figure) for figure in figures} for name, run in self.runs.items()}
         hindsight = plain({"best": self.best, "best_loss": self.best_loss})
         return {"rounds": len(self.losses), **next(iter(runs.values())), **hindsight, "runs": runs}
 
     def report(self) -> Report:
         rows: list[list[Any]] = [
-            [name, run.loss, run.regret, run.violation, run.peak_violation] for name, run in self.runs.items()
+            [name, run.loss, run.regret, run.violation, run.peak_violation, run.excess]
+            for name, run in self.runs.items()
         ]
         if self.best is None:
             notes = ["No fixed point was found that meets the constraints, so there is no regret to give."]
         else:
-            rows.append(["Best fixed point", self.best_loss, 0.0, None, None])
+            rows.append(["Best fixed point", self.best_loss, 0.0, None, None, None])
             notes = [
                 "Read regret beside violation: breaking a constraint lowers it. So does following a moving optimum."
             ]
-        tables = [Table("Methods", ["Method", "Total loss", "Regret", "Violation", "Peak violation"], rows)]
+        notes.append("Violation is a signed sum, in which a round with room makes up for one without. Excess is not.")
+        tables = [Table("Methods", ["Method", "Total loss", "Regret", "Violation", "Peak violation", "Excess"], rows)]
         if len(self.status.states):
             tables.append(self._constraints())
         shown = sampled(len(self.losses))
@@ -105,6 +113,9 @@ def backtest_optimizer(
     losses: Any,
     *,
     constraints: Sequence[Any] | None = None,
+    hints: Sequence[Any] | None = None,
+    constraint_hints: Sequence[Any] | None = None,
+    delay: int = 0,
     against: Sequence[Method] | Mapping[str, Method] = (),
     best: Any = None,
     progress: Callable[[float], object] | None = None,
@@ -112,13 +123,20 @@ def backtest_optimizer(
     """Play `losses` through a copy of the optimizer, and through the methods in `against` from the same first point.
 
     `losses` has a row of coefficients for each linear loss, or a function for each that returns its value and gradient
-    at a point. `constraints` has, for each round, those that it reveals. `best` replaces the solver's fixed point.
+    at a point. `constraints` has, for each round, those that it reveals. `hints` and `constraint_hints` have each
+    round's forecasts for `decide`, and feedback comes `delay` rounds late. `best` replaces the solver's fixed point.
     """
     optimizer = copy.deepcopy(optimizer)
     domain, start, fixed = optimizer.domain, optimizer.decide(), optimizer.constraints
-    losses = _checked(losses, domain.dimension)
-    if constraints is not None and (not hasattr(constraints, "__len__") or len(constraints) != len(losses)):
-        raise ValueError(f"constraints must be a list with an entry for each of the {len(losses)} rounds")
+    losses = _checked("losses", losses, domain.dimension)
+    delay = min(whole("delay", delay, at_least=0), len(losses))
+    if hasattr(hints, "columns") or isinstance(hints, str | os.PathLike):
+        hints = list(_checked("hints", hints, domain.dimension))
+    for name, given in ("constraints", constraints), ("hints", hints), ("constraint_hints", constraint_hints):
+        if given is not None and (not hasattr(given, "__len__") or len(given) != len(losses)):
+            raise ValueError(f"{name} must be a list with an entry for each of the {len(losses)} rounds")
+    keywords = {key: each for key, each in (("hint", hints), ("constraints", constraint_hints)) if each is not None}
+    forecasts = [dict(zip(keywords, row, strict=True)) for row in zip(*keywords.values(), strict=True)]
     revealed = None if constraints is None else [listed(each) for each in constraints]
     best = None if best is None else finite("best", best, start.shape)
 
@@ -129,7 +147,7 @@ def backtest_optimizer(
         players[name] = Optimizer(domain, fixed, start=start, method=method)
     played = {}
     for name, player in players.items():
-        played[name] = replay(player, losses, revealed)
+        played[name] = replay(player, losses, revealed, forecasts, delay)
         if progress:
             progress(len(played) / (len(players) + 1))
 
@@ -141,8 +159,14 @@ def backtest_optimizer(
     if best is not None:
         ideal = losses @ best if isinstance(losses, np.ndarray) else np.array([evaluate(f, best)[0] for f in losses])
     runs = {
-        name: Run(values.cumsum(), None if ideal is None else (values - ideal).cumsum(), excess, players[name].status())
-        for name, (values, excess) in played.items()
+        name: Run(
+            values.cumsum(),
+            None if ideal is None else (values - ideal).cumsum(),
+            signed,
+            excess,
+            players[name].status(),
+        )
+        for name, (values, signed, excess) in played.items()
     }
     if progress:
         progress(1.0)
@@ -150,12 +174,12 @@ def backtest_optimizer(
     return OptimizerBacktest(**vars(own), runs=runs, best=best, best_loss=None if ideal is None else float(ideal.sum()))
 
 
-def _checked(losses: Any, dimension: int) -> Floats | Sequence[Loss]:
+def _checked(name: str, losses: Any, dimension: int) -> Floats | Sequence[Loss]:
     if isinstance(losses, list | tuple) and losses and all(map(callable, losses)):
         return losses
     if isinstance(losses, str | os.PathLike):
         losses = read_table(losses)
-    table = finite("losses, unless it is a list of functions,", losses)
+    table = finite(f"{name}, unless it is a list of functions,", losses)
     if table.ndim != 2 or table.shape[1] != dimension or not len(table):
-        raise ValueError(f"losses must have a row for each round and {dimension} columns, not shape {table.shape}")
+        raise ValueError(f"{name} must have a row for each round and {dimension} columns, not shape {table.shape}")
     return np.require(table, requirements=("C", "W"))

@@ -25,6 +25,6 @@ def largest_norm(rows: Floats) -> float:
     return float(np.linalg.norm(rows, axis=1).max())
 
 
-def published(A: Floats, b: Floats, losses: Floats) -> OptimisticCOCO:
+def published(A: Floats, b: Floats, losses: Floats, M: float | None = None) -> OptimisticCOCO:
     """With the smallest constants that meet the theorem's assumptions."""
-    return OptimisticCOCO(F=largest_norm(losses), R=largest_norm(_CORNERS @ A.T - b))
+    return OptimisticCOCO(F=largest_norm(losses), R=largest_norm(_CORNERS @ A.T - b), M=M)
