@@ -111,6 +111,8 @@ def test_personalizer(save):
         (PLAIN + "1:2:0.5 a\n", "line 5 has no '|'"),
         (PLAIN + "1:2:50 | a\n", "row 5, column 'probability'"),
         (WITH_FEATURES.replace("\n\n", "\n"), "line 4 belongs to a new example"),
+        (WITH_FEATURES.replace("pro\n", "pro\n\n"), "line 1 is shared"),
+        (WITH_FEATURES.replace("shared", "Shared"), "line 1: the label must be 'shared'"),
         (event(0, 0) + "\n" + event(5, 0), "line 2: an event needs"),
         (event(0, 0, c={"_multi": [{}], "_slots": [{}]}), "several slots"),
     ],

@@ -73,9 +73,9 @@ def places_in(among: Any, actions: Any) -> np.ndarray:
     return np.array([menu.index(action) if action in menu else -1 for menu, action in pairs])
 
 
-def named_in(among: Any) -> list[str]:
+def named_in(among: Any, place: Callable[[int], str]) -> list[str]:
     """Every action that any row offers."""
-    menus = {id(menu): menu for menu in _decoded(AMONG, _listed(among), _row) if isinstance(menu, list)}
+    menus = {id(menu): menu for menu in _decoded(AMONG, _listed(among), place) if isinstance(menu, list)}
     return list(dict.fromkeys(str(name) for menu in menus.values() for name in menu))
 
 

@@ -6,6 +6,7 @@ import polars as pl
 
 _UNIT = r"(?:[A-Z]{0,2}\p{Sc}|USD|EUR|GBP|CHF|JPY|CAD|AUD|CNY|INR)"
 _MARKED = rf"^(?<before>[-+]?)(?<unit>{_UNIT}?) ?(?<after>-?)(?<digits>\d[\d.,' ]*?|[.,]\d+) ?(?<last>{_UNIT}|%)?$"
+_PLAINER = dict(zip("−’\xa0\u202f\u2009０１２３４５６７８９．，－％", "-'   0123456789.,-%", strict=True))
 _EITHER = r"^[1-9]\d{0,2}[.,]\d{3}$"  # 1,234 is a little over one in Germany and over a thousand in Britain
 
 
@@ -70,7 +71,7 @@ def _marked(cells: pl.Series, notation: Notation) -> pl.Series:
 
 
 def _parts(cells: pl.Series) -> pl.DataFrame:
-    text = cells.str.replace_many({"−": "-", "’": "'", "\xa0": " ", "\u202f": " ", "\u2009": " "})
+    text = cells.str.replace_many(_PLAINER)
     text = text.str.replace(rf"^({_UNIT}?) ?\((.*)\)$", "-${1}${2}")  # as accountants write a negative
     return text.str.extract_groups(_MARKED).struct.unnest()
 

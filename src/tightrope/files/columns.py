@@ -46,6 +46,10 @@ class Table:
             raise ValueError(f"{self.name}: column {name!r} could be {titles[0]!r} or {titles[1]!r}; spell one exactly")
         return titles[0] if titles else None
 
+    def place(self, row: int) -> str:
+        """How a message names a row."""
+        return f"{self.name}: row {self.rows[row]}"
+
     def lacks(self, name: str, advice: str = "") -> ValueError:
         """The error for a column that is not there."""
         titles = self.frame.columns
@@ -71,7 +75,7 @@ class Table:
             value = int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 1e15 else value
             shown = "an empty cell" if value is None else brief(value)
             more = f" ({len(places):,} such cells)" if len(places) > 1 else ""
-            raise ValueError(f"{self.name}: row {self.rows[places[0]]}, column {column.name!r}: {shown} {cause}{more}")
+            raise ValueError(f"{self.place(places[0])}, column {column.name!r}: {shown} {cause}{more}")
 
     def numbers(self, name: str, empty: float | None = None, advice: str = "") -> NDArray[np.float64]:
         """Finite numbers. A missing one is an error unless there is a value for `empty`."""

@@ -110,7 +110,7 @@ def _from_rows(table: Table, action: str, probability: str) -> tuple[list[Any], 
     """The same for a long table or a log. Only its name tells an outcome from a feature."""
     names = [str(name) for name in table.labels(action).drop_nulls().unique(maintain_order=True).to_list()]
     if AMONG in table.frame:  # with those that were offered and never taken
-        names = list(dict.fromkeys([*named_in(table.frame[AMONG]), *names]))
+        names = list(dict.fromkeys([*named_in(table.frame[AMONG], table.place), *names]))
     actions = _integers_if_all(names)
     actions = sorted(actions) if actions != names else actions
     positions = table.positions(action, actions)

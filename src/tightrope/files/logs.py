@@ -76,7 +76,7 @@ def read_log(
     probabilities = table.numbers(probability)
     table.refuse(probability, (probabilities <= 0) | (probabilities > 1 + 1e-6), "is not above 0 and at most 1")
     cells = {name: table.frame[name] for name in OFFER_COLUMNS if name in table.frame}
-    offers = read_offers(cells, bandit.actions, bandit.outcomes, lambda row: f"{table.name}: row {table.rows[row]}")
+    offers = read_offers(cells, bandit.actions, bandit.outcomes, table.place)
     names = tuple(range(offers.width) if offers and bandit.actions is None else bandit.actions or ())
     actions, usable = _actions(table, action, names, offers, named=bandit.actions is not None)
     defaults = bandit.settings.get("defaults") or {}

@@ -58,7 +58,7 @@ def _from_text(content: bytes, verbatim: Sequence[str] | None) -> Grid:
     for fits, read in (is_dsjson, read_dsjson), (is_json, read_json), (is_vowpal, read_vowpal):
         if fits(content):
             return read(content)
-    if b"\0" in content[:1000].rstrip(b"\0"):
+    if content.rstrip(b"\0").count(b"\0", 0, 100) > 2:
         raise ValueError("it is not text, Parquet or xlsx, nor one of those in gzip")
     return read_delimited(content, lambda name: verbatim is None or folded(name) in map(folded, verbatim))
 

@@ -42,7 +42,6 @@ class Event:
 class _Line:
     number: int
     label: list[str]
-    tag: str
     features: Features
 
     @property
@@ -102,13 +101,15 @@ def _line(number: int, text: str) -> _Line:
     head, *namespaces = text.split("|")
     if not namespaces:
         raise ValueError(f"line {number} has no '|', which Vowpal Wabbit puts before the features: {text[:60]!r}")
-    label, tag = head.split(), ""
+    label = head.split()
     touches = not head[-1:].isspace() and not re.fullmatch(r"shared|\d+(:.*)?", label[-1] if label else "shared")
     if touches or (label and label[-1].startswith("'")):
-        tag = label.pop().removeprefix("'")
+        label.pop()  # a tag
     if label[:1] in (["ccb"], ["slates"], ["ca"]):
         raise ValueError(f"line {number} is a {label[0]!r} example, and only a choice of one action can be read")
-    return _Line(number, label, tag, [each for part in namespaces for each in _features(part)])
+    if label != ["shared"] and not all(re.match(r"\d+(:|$)", word) for word in label):
+        raise ValueError(f"line {number}: the label must be 'shared' or action:cost:probability, not {head[:60]!r}")
+    return _Line(number, label, [each for part in namespaces for each in _features(part)])
 
 
 def _features(part: str) -> Iterator[tuple[str, Any]]:
@@ -151,6 +152,8 @@ def _plain(line: _Line) -> Event | None:
 
 def _with_action_features(block: list[_Line]) -> Event | None:
     """The chosen action is the line that has the label, whatever number the label starts with."""
+    if [line.label for line in block] == [["shared"]]:
+        raise ValueError(f"line {block[0].number} is shared, and its actions must follow with no empty line between")
     shared = block.pop(0).features if block[0].label == ["shared"] else []
     chosen = [place for place, line in enumerate(block) if line.costs]
     if strays := [line for line in block if line.label == ["shared"]] or [block[place] for place in chosen[1:]]:
