@@ -195,6 +195,11 @@ def test_a_dash_in_a_workbook_costs_its_column_no_digits(save):
     assert read_table(save(workbook([["n", "x"], *enumerate(values)])))["x"].to_list() == [4e-10, None, values[2]]
 
 
+def test_an_object_that_is_keyed_by_ids_is_left_out(save):
+    with pytest.warns(UserWarning, match="4,001 keys"):
+        assert read_table(save("".join(f'{{"n": 1, "s": {{"id{n}": 1}}}}\n' for n in range(4000)))).columns == ["n"]
+
+
 def stray_cell():
     with xlsxwriter.Workbook(out := io.BytesIO()) as book:
         sheet = book.add_worksheet()

@@ -14,6 +14,7 @@ from tightrope.files.amounts import Notation
 
 SAMPLE_ROWS = 100
 MOST_NESTING = 32
+_MOST_EMPTY_CELLS = 10**7
 _MOST_UNPACKED, _ALWAYS_UNPACKED, _MOST_COMPRESSION = 2 * 10**9, 10**8, 200
 
 
@@ -49,6 +50,11 @@ def check_unpacked(size: int, packed: int) -> None:
 
 def _most_unpacked(packed: int) -> int:
     return min(max(_MOST_COMPRESSION * packed, _ALWAYS_UNPACKED), _MOST_UNPACKED)
+
+
+def is_too_sparse(cells: float, filled: int) -> bool:
+    """Whether a grid would take far more memory than what is in it."""
+    return cells > _MOST_EMPTY_CELLS + 4 * filled
 
 
 def header_position(rows: Sequence[Sequence[str | None]]) -> int:

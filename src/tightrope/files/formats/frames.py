@@ -10,9 +10,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from tightrope.files.formats.content import MOST_NESTING
-
-_MOST_KEYS = 5000
+from tightrope.files.formats.content import MOST_NESTING, is_too_sparse
 
 
 def from_memory(source: Any) -> pl.DataFrame:
@@ -34,7 +32,7 @@ def from_memory(source: Any) -> pl.DataFrame:
 def from_rows(rows: Sequence[Mapping[Any, Any]]) -> pl.DataFrame:
     flat = [dict(_leaves(row, "", 1)) for row in rows]
     counts = Counter(key for row in flat for key in row)
-    if len(counts) > _MOST_KEYS:  # as where an object is keyed by ids
+    if is_too_sparse(len(counts) * len(flat), counts.total()):  # as where an object is keyed by ids
         warnings.warn(f"the rows have {len(counts):,} keys; those in under 1% of them are left out", stacklevel=2)
         counts = Counter({key: count for key, count in counts.items() if 100 * count >= len(flat)})
     return pl.DataFrame([series(key, [row.get(key) for row in flat]) for key in counts])

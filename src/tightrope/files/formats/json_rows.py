@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from tightrope.files.formats.content import MOST_NESTING, Grid
+from tightrope.files.formats.content import MOST_NESTING, Grid, is_too_sparse
 from tightrope.files.formats.frames import from_rows
 
+_KEY, _WINDOW = re.compile(rb'"[^"]*+"\s*:'), 1 << 16
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}\n'))
-_MOST_KEYS = 2000  # beyond which Polars takes too long to find the columns
-_KEY_SAMPLE = 1 << 20
 
 
 def is_json(content: bytes) -> bool:
@@ -51,11 +50,15 @@ def _parsed(text: bytes, first_line: int) -> Any:
 
 
 def _is_plain(content: bytes) -> bool:
-    """Whether it is safe to give to Polars, which has no limit on nesting and ends the process if it is too deep."""
-    if len(set(re.findall(rb'"([^"\\\n]*)": ?', content[:_KEY_SAMPLE]))) > _MOST_KEYS:
-        return False
+    """Whether it is safe to give to Polars, which ends the process if nesting or a column for each key is too much."""
     marks = np.frombuffer(content.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE), np.uint8)
     quoted = np.logical_xor.accumulate(marks == ord('"'))
     brackets = marks[~quoted & (marks > ord('"'))]
     depth = np.cumsum(np.where((brackets == ord("[")) | (brackets == ord("{")), 1, -1))
-    return not (quoted & (marks == ord("\n"))).any() and bool(((depth >= 0) & (depth <= MOST_NESTING)).all())
+    if (quoted & (marks == ord("\n"))).any() or not ((depth >= 0) & (depth <= MOST_NESTING)).all():
+        return False
+    objects = depth[brackets == ord("{")]
+    rows = np.sum(objects == objects.min(initial=MOST_NESTING))
+    step = _WINDOW * min(1 + len(content) // (100 * _WINDOW), 10)  # of a long file, a tenth shows enough
+    keys = [key for start in range(0, len(content), step) for key in _KEY.findall(content, start, start + _WINDOW)]
+    return not is_too_sparse(rows * len(set(keys)), len(keys) * step // _WINDOW)

@@ -9,11 +9,10 @@ from functools import partial, reduce
 
 import polars as pl
 
-from tightrope.files.formats.content import SAMPLE_ROWS, Grid, check_unpacked, header_position
+from tightrope.files.formats.content import SAMPLE_ROWS, Grid, check_unpacked, header_position, is_too_sparse
 
 _ERROR_CELL = re.compile(rb' t="e"(?=[^<>]*>(<f[^<>]*/>|<f[^<>]*>[^<]*</f>)?<v>#(?!N/A))')
 _FILLED_CELL = r"<(\w+:)?c [^<>]*[^/<>]>"
-_MOST_EMPTY_CELLS = 10**7
 
 
 def read_workbook(content: bytes) -> Grid:
@@ -67,7 +66,7 @@ def _refuse_stray_cells(sheet: str) -> None:
         return
     height = cells["row"].cast(pl.Float64).to_numpy().max()
     last = max(cells["column"].unique(), key=_column_number)
-    if height * _column_number(last) > _MOST_EMPTY_CELLS + 4 * len(cells):
+    if is_too_sparse(height * _column_number(last), len(cells)):
         raise ValueError(
             f"a sheet reaches to row {height:.0f} and column {last}, and nearly all of that is empty; "
             "delete the stray cells outside the table"
