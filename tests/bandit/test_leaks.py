@@ -40,8 +40,9 @@ def test_a_served_ranking_is_no_feature(form):
     rankings = [rng.permutation(items).tolist() for _ in range(1000)]
     log = {"action": [each[0] for each in rankings], "probability": [1 / 12] * 1000, "reward": rng.random(1000)}
     log |= {"ranking": list(map(form, rankings)), "candidates": [form(rng.permutation(items)) for _ in rankings]}
-    with pytest.raises(ValueError, match="the log's 'ranking' cannot have been known before"):
-        read_log(log, tr.Bandit(items))
+    for use in lambda log: read_log(log, tr.Bandit(items)), tr.Bandit(items).warm_start:
+        with pytest.raises(ValueError, match="the log's 'ranking' cannot have been known before"):
+            use(log)
     assert "ranking" not in Spec.from_toml(draft_spec(log)).features
 
 

@@ -43,9 +43,7 @@ def random_problem(seed, unit=1.0):
             [(usd * (day == d)[:, None] * np.eye(K)[k], caps[d * K + k]) for d in range(3) for k in range(K)],
         ),
         (
-            BudgetLimit(
-                "h", "budget", "usd", None, day, high=daily, owners=one[:3], periods=np.arange(3), rollover=True
-            ),
+            BudgetLimit("h", "budget", "usd", None, day, high=daily, owners=one[:3], ages=np.arange(3)),
             [(usd * (day <= d)[:, None], (d + 1) * daily) for d in range(3)],
         ),
         (

@@ -10,7 +10,9 @@ import tightrope as tr
 from tests.evaluation.tables import logged, router, routing
 
 DAY = 86_400
-TABLE = routing().with_columns(tenant=pl.Series(["acme", "acme", "b", "c"] * 150), time=20_000 * DAY + pl.int_range(600) * DAY / 200)
+TABLE = routing().with_columns(
+    tenant=pl.Series(["acme", "acme", "b", "c"] * 150), time=20_000 * DAY + pl.int_range(600) * DAY / 200
+)
 LOG = logged(TABLE).with_columns(TABLE["tenant"], TABLE["time"])
 START = datetime.fromtimestamp(20_000 * DAY, UTC)
 HALF_DAYS = {"period": timedelta(hours=12), "start": START}
@@ -37,7 +39,7 @@ def test_a_backtest_and_an_estimate_measure_the_limit_alike(case):
     assert result.always["large"].levels[name].mean == pytest.approx(level)
     assert estimate.always["large"].levels[name].mean == pytest.approx(level)
     assert (result.always["large"].kept, estimate.always["large"].kept, result.hindsight.kept) == (False, False, True)
-    assert result.totals["quality"] < 1.01 * result.hindsight.totals["quality"].mean
+    assert result.totals["quality"] <= result.hindsight.totals["quality"].mean + 1e-6 or not result.kept
     assert estimate.totals["usd"] == pytest.approx(result.totals["usd"], rel=0.2)
     assert result.kept or constraint.kind != "budget" or case == "own horizon"
     assert result.report().charts and estimate.report().charts
@@ -47,7 +49,9 @@ def test_the_bandits_level_is_the_ledgers():
     bandit = router(tr.Budget("usd", total=500, by="tenant"), features=["topic"])
     result = tr.backtest(bandit, TABLE, trials=1, shuffle=False)
     twin = bandit.copy(int(np.random.SeedSequence(0).generate_state(1)[0]))
-    twin.replay(TABLE.select("topic", "tenant"), {name: TABLE.select(f"^{name}:.*$").to_numpy() for name in twin.outcomes})
+    twin.replay(
+        TABLE.select("topic", "tenant"), {name: TABLE.select(f"^{name}:.*$").to_numpy() for name in twin.outcomes}
+    )
     spent = [twin.status(key=key).constraints[0].spent for key in ("acme", "b", "c")]
     assert result.bandit.levels[bandit.constraints[0].name].mean == max(spent)
 

@@ -71,7 +71,10 @@ def test_any_log_can_be_evaluated_and_learned_from(seed, tmp_path):
 
     heir.warm_start(read_table(path))
     names = list(heir.actions or QUALITY)
-    features = [{"size": QUALITY[name], "maker": str(name)} if "mappings" in habits else [QUALITY[name], USD[name]] for name in names]
+    features = [
+        {"size": QUALITY[name], "maker": str(name)} if "mappings" in habits else [QUALITY[name], USD[name]]
+        for name in names
+    ]
     shared = habits & {"mappings", "arrays", "unnamed"}
     predicted = heir.predict([{"time": 0.5, "id": "x"}], action_features=[features] if shared else None)["reward"][0]
     assert predicted == pytest.approx([QUALITY[name] for name in names], abs=0.1), habits
@@ -90,7 +93,9 @@ def test_a_batch_is_logged_as_single_decisions_are():
 def noise(seed, rounds=1500):
     rng = np.random.default_rng(seed)
     columns = {f"x{k}": rng.random(rounds) for k in range(4)}
-    return pl.DataFrame(columns | {"action": rng.integers(2, size=rounds), "reward": rng.normal(size=rounds)}).with_columns(probability=0.5)
+    return pl.DataFrame(
+        columns | {"action": rng.integers(2, size=rounds), "reward": rng.normal(size=rounds)}
+    ).with_columns(probability=0.5)
 
 
 @pytest.mark.parametrize("model", [tr.Trees, tr.Kernel])
@@ -110,7 +115,12 @@ def test_rows_that_a_bandit_has_learned_from_do_not_flatter_it(model, tmp_path):
 def test_new_rows_that_look_like_old_ones_are_not_taken_for_them():
     def log(seed):
         rng = np.random.default_rng(seed)
-        return {"n": rng.integers(300, size=2000), "action": rng.integers(2, size=2000), "probability": [0.5] * 2000, "reward": rng.integers(2, size=2000)}
+        return {
+            "n": rng.integers(300, size=2000),
+            "action": rng.integers(2, size=2000),
+            "probability": [0.5] * 2000,
+            "reward": rng.integers(2, size=2000),
+        }
 
     bandit = tr.Bandit([0, 1])
     bandit.warm_start(log(0))
@@ -121,7 +131,11 @@ def test_new_rows_that_look_like_old_ones_are_not_taken_for_them():
 def test_a_frozen_bandit_keeps_to_what_it_knew():
     def log(best):
         actions = np.random.default_rng(best).integers(2, size=1000)
-        return {"action": actions, "probability": [0.5] * 1000, "reward": (actions == best) + np.linspace(0, 0.01, 1000)}
+        return {
+            "action": actions,
+            "probability": [0.5] * 1000,
+            "reward": (actions == best) + np.linspace(0, 0.01, 1000),
+        }
 
     bandit = tr.Bandit([0, 1], memory=200)
     bandit.warm_start(log(0))
@@ -133,7 +147,9 @@ def test_a_warm_start_takes_a_full_table():
     x = np.linspace(0, 1, 300)
     bandit = tr.Bandit(["up", "llama3:8b"])
     bandit.warm_start({"x": x, "round": range(300), "reward:up": x, "reward:llama3:8b": 1 - x, "seconds:up": x})
-    assert bandit.predict([{"x": 0.1}, {"x": 0.8}])["reward"] == pytest.approx(np.array([[0.1, 0.9], [0.8, 0.2]]), abs=0.03)
+    assert bandit.predict([{"x": 0.1}, {"x": 0.8}])["reward"] == pytest.approx(
+        np.array([[0.1, 0.9], [0.8, 0.2]]), abs=0.03
+    )
 
 
 def test_failures_stand_only_for_themselves_where_scores_are_rare():

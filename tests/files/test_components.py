@@ -12,9 +12,9 @@ from tightrope.files.specs import Spec
 
 def test_a_spec_has_a_key_for_each_argument():
     assert set(Spec.model_fields) >= set(inspect.signature(tr.Bandit).parameters) - {"clock"}
-    for kind in "Budget", "Average", "Share", "Parity":
+    for kind in "Budget", "Average", "Quantile", "Share", "Parity":
         keys = set(getattr(specs, f"{kind}Spec").model_fields) - {"kind"}
-        assert keys >= set(inspect.signature(getattr(tr, kind)).parameters)
+        assert keys == set(inspect.signature(getattr(tr, kind)).parameters)
 
 
 def test_a_spec_builds_the_bandit_that_it_describes():

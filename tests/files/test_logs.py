@@ -136,11 +136,12 @@ def offered(**more):
 def test_what_was_on_offer_is_put_in_the_order_of_the_bandits_actions():
     features = ['[{"size":8.0},{"size":1.0}]', [{"size": 8.0}, {"size": 3.0}], '[{"size":1.0},{}]']
     more = {"decision.known": ['{"usd":[4,1]}', None, None], "decision.max_cost": [None, '{"usd":9}', None]}
-    keywords = offered(**more, **{"decision.action_features": features}).offers.keywords()
-    assert_array_equal(keywords["available"], [[1, 1], [0, 1], [1, 1]])
-    assert_array_equal(keywords["action_features"]["size"], [[1, 8], [np.nan, 8], [1, np.nan]])
-    assert_array_equal(keywords["known"]["usd"][:2], [[1, 4], [np.nan, np.nan]])
-    assert_array_equal(keywords["max_cost"]["usd"][1], [np.nan, 9])
+    offers = offered(**more, **{"decision.action_features": features}).offers
+    assert_array_equal(offers.available(), [[1, 1], [0, 1], [1, 1]])
+    assert_array_equal(offers.positions, [1, 0, 1, -1, 0, 1])
+    assert_array_equal(offers.action_features["size"], [8, 1, 8, 3, 1, np.nan])
+    assert_array_equal(offers.known["usd"][:3], [4, 1, np.nan])
+    assert_array_equal(offers.max_cost["usd"][1:4], [np.nan, 9, 9])
     assert_array_equal(offered(action=["small", "gone", "small"]).actions, [0, -1, 0])
 
 

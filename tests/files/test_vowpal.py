@@ -98,7 +98,7 @@ def test_personalizer(save):
     assert (spec.actions, spec.maximize) == (["tea", "cola", "soup"], "reward")
     assert log.contexts.to_dicts() == [{"FromUrl.weather": "rain", "FromUrl.hour": 9}] * 2
     assert_array_equal([log.actions, log.outcomes["reward"]], [[1, 2], [1, 0]])
-    assert_array_equal(log.offers.keywords()["action_features"]["j.hot"][0], [1, 0, 1])
+    assert_array_equal(log.offers.action_features["j.hot"][:3], [1, 0, 1])
     assert_array_equal(log.offers.available(), [[1, 1, 1], [1, 0, 1]])
     unnamed = read_log(path, Spec.from_toml('actions = "any"'), "time")
     assert ([*unnamed.actions], unnamed.times[0]) == ([1, 0], 1_772_323_200.246)

@@ -13,13 +13,14 @@ from typing import Any, Self
 from tightrope._persist import archive
 from tightrope._utils.errors import BudgetExhausted
 from tightrope._utils.validation import whole
-from tightrope.bandit.calls import batches, changes, replays, reports, saving
+from tightrope.bandit.calls import batches, changes, logs, replays, reports, saving, warm_start
 from tightrope.bandit.calls import outcomes as reporting
 from tightrope.bandit.calls.session import Session
 from tightrope.bandit.constraints.base import Constraint
 from tightrope.bandit.core import Core
 from tightrope.bandit.decisions import Decision, Decisions
 from tightrope.bandit.ledger.clock import read_clock
+from tightrope.bandit.log_offers import Offers
 from tightrope.bandit.models.base import Model
 from tightrope.bandit.policies.base import Policy
 from tightrope.bandit.settings import Settings
@@ -100,6 +101,8 @@ class Bandit(Session):
     ) -> None:
         """The action failed, with these outcomes. Report every failure so, even if scores are rare."""
         self._call(lambda core, _: reporting.fail(core, decision, reporting.merged(outcomes, more)))
+        if isinstance(decision, Decision):
+            decision._failed = True
 
     def correct(
         self, /, decision: Decision | int | str, outcomes: Mapping[str, float] | None = None, **more: float
@@ -135,8 +138,8 @@ class Bandit(Session):
         self._call(lambda core, _: changes.set_limit(core, name, key, limits, read_clock(self.clock)))
 
     def warm_start(self, log: Any) -> None:
-        """Learn from past decisions, spending no budget. A row has the `action`, its features and its outcomes."""
-        self._call(lambda core, _: replays.warm_start(core, log), held=False)
+        """Learn from a log of past decisions, or from a table of every action's outcomes. No budget is spent."""
+        self._call(lambda core, _: warm_start.warm_start(core, log), held=False)
 
     def predict(self, contexts: Any, *, among: Any = None, action_features: Any = None) -> dict[str, Any]:
         """Each modelled outcome's predictions, as (contexts, available actions). It changes nothing."""
@@ -169,12 +172,23 @@ class Bandit(Session):
         return self._call(lambda core, _: replays.replay(core, *arguments), held=False, expire=False)
 
     def rehearse(
-        self, contexts: Any, actions: Any, outcomes: Mapping[str, Any], *, times: Any = None
-    ) -> "replays.Rehearsal":
-        """Decide on each row of a log, then learn from the action that the log took instead."""
-        return self._call(
-            lambda core, _: replays.rehearse(core, contexts, actions, outcomes, times), held=False, expire=False
-        )
+        self,
+        contexts: Any,
+        actions: Any,
+        outcomes: Mapping[str, Any],
+        *,
+        times: Any = None,
+        offers: Offers | None = None,
+        failed: Any = None,
+        frozen: bool = False,
+    ) -> "logs.Rehearsal":
+        """Decide on each row of a log and then, unless `frozen`, learn from the action that the log took instead."""
+        arguments = contexts, actions, outcomes, times, offers, failed, frozen
+        return self._call(lambda core, _: logs.rehearse(core, *arguments), held=False, expire=False)
+
+    def has_learned_from(self, log: Any) -> bool:
+        """Whether rows of a `files.logs.Log` were in a warm start, or are this bandit's own decisions."""
+        return self._call(lambda core, _: logs.has_learned_from(core, log), expire=False, reads=True)
 
     def redo(
         self,

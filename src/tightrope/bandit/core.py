@@ -21,6 +21,7 @@ from tightrope.bandit.ids import HIGHEST_BASE, LOWEST_BASE, Ids
 from tightrope.bandit.inputs.columns import encode_many, values_of
 from tightrope.bandit.inputs.features import Features
 from tightrope.bandit.lateness import Lateness
+from tightrope.bandit.learned_rows import LearnedRows
 from tightrope.bandit.ledger.contexts import Contexts
 from tightrope.bandit.ledger.records import Records
 from tightrope.bandit.ledger.totals import Totals
@@ -62,6 +63,7 @@ class Core:
         self.features = Features(settings.features, settings.categorical, settings.text)
         self.version, self.warned, self.lacks_rows = 0, False, False  # `version` counts rearrangements
         self.models: list[Model] = []
+        self.learned_rows = LearnedRows()
 
         engine = self.engine = Engine()
         self.records, self.totals, self.lateness, self.rows = Records(), Totals(), Lateness(), Rows()
@@ -102,7 +104,7 @@ class Core:
             self.settings, removed=self.shape.slots, constraints=[each.current() for each in self.limits]
         )
         core = Core(settings, replace(self.shape, constraints=0, row_owners=()))
-        core.features, core.models = self.features, self.models
+        core.features, core.models, core.learned_rows = self.features, self.models, self.learned_rows
         for name in ("moments", "failures", "signed"):
             setattr(core.estimates, name, getattr(self.estimates, name))
         for limit, former in zip(core.limits, self.limits, strict=True):

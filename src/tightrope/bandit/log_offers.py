@@ -35,7 +35,8 @@ class Offers:
     @property
     def numbers_a_row(self) -> int:
         features = self.action_features
-        return self.width * (1 + (features[0].size if isinstance(features, np.ndarray) else len(features or ())))
+        each = features.shape[1] if isinstance(features, np.ndarray) else len(features or ())
+        return self.width + each * int(np.diff(self.starts).max())
 
     def take(self, rows: np.ndarray) -> "Offers":
         counts = self.starts[rows + 1] - self.starts[rows]
@@ -46,17 +47,9 @@ class Offers:
 
     def available(self) -> np.ndarray:
         """(rows, actions)"""
-        return self._spread(np.ones(len(self.positions), bool), False)
-
-    def keywords(self) -> dict[str, Any]:
-        """Those of `Bandit.rehearse`, as (rows, actions, ...) arrays."""
-        spread = {name: _mapped(getattr(self, name), self._spread) for name in _KEYWORDS}
-        return spread | {"available": self.available()}
-
-    def _spread(self, values: np.ndarray, fill: Any = np.nan) -> np.ndarray:
         counts = np.diff(self.starts)
-        result = np.full((len(counts), self.width + 1, *values.shape[1:]), fill, values.dtype)  # the last is for -1
-        result[np.repeat(np.arange(len(counts)), counts), self.positions] = values
+        result = np.zeros((len(counts), self.width + 1), bool)  # the last is for -1
+        result[np.repeat(np.arange(len(counts)), counts), self.positions] = True
         return result[:, :-1]
 
 

@@ -46,7 +46,7 @@ class Batch(State):
     table: Reals3
     delay: Int
 
-    # A replay of a log learns `logged` for the action `taken`, and records what the bandit thought.
+    # A replay of a log learns `logged` for the action `taken`, unless that is -1, and records what the bandit thought.
     taken: Ints
     logged: Reals2
     all_probabilities: Reals2
@@ -112,7 +112,8 @@ def _rehearse(engine: Engine, batch: Batch, row: int) -> None:
         for outcome in range(len(values)):
             values[outcome] = round.mean[outcome, batch.actions[row]]
         report(engine, batch.numbers[row], values)
-    _learn_logged(engine, round, batch.taken[row], batch.logged[row])
+    if batch.taken[row] >= 0:
+        _learn_logged(engine, round, batch.taken[row], batch.logged[row])
 
 
 @inlined

@@ -1,6 +1,6 @@
 """What a limit buys: backtests, or estimates from a log, over a range of its values."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from itertools import count
 from typing import Any
@@ -14,7 +14,7 @@ from tightrope.evaluation.backtest.replay import is_compiled
 from tightrope.evaluation.comparison import Comparison
 from tightrope.evaluation.limits.base import Limit
 from tightrope.evaluation.limits.quantities import Beyond
-from tightrope.evaluation.offpolicy.evaluate import Evaluation, evaluate, single_actions
+from tightrope.evaluation.offpolicy.evaluate import AFRESH, Evaluation, afresh, evaluate, single_actions
 from tightrope.evaluation.report.charts import Chart, Line
 from tightrope.evaluation.report.page import Estimate, Report, Result, Table
 from tightrope.evaluation.scores import Score
@@ -34,6 +34,7 @@ class Sweep(Result):
     limit: str
     bound: str
     results: dict[float, Any]
+    _notes: list[str]
 
     @property
     def backtests(self) -> dict[float, Backtest]:
@@ -73,7 +74,7 @@ class Sweep(Result):
         ]
         tables = [Table("The bandit at each limit", list(columns), list(zip(*columns.values(), strict=True)))]
         tables += [Table("Single actions", ["Policy", objective, level, "Limits kept"], singles)] * bool(singles)
-        notes = list(dict.fromkeys(note for each in results for note in each.notes()))
+        notes = self._notes + list(dict.fromkeys(note for each in results for note in each.notes()))
         if limit.share < 1:
             notes.append(f"Limits and levels are for its whole life, as in a spec. {objective} is for these rows.")
         if any(None in each.bounds().values() for each in results):
@@ -170,6 +171,8 @@ def sweep(
     if limit not in names:
         raise unknown("constraint", limit, names)
     bounds = bandit.constraints[names.index(limit)].bounds
+    if isinstance(getattr(bandit.constraints[names.index(limit)], "total", None), Mapping):
+        raise ValueError(f"{limit!r} has a total for each key, and a sweep tries one number: give it one total for all")
     if bound is None and len(bounds) > 1:
         raise ValueError(f"{limit!r} has two bounds, so say which to sweep: bound='at_most' or bound='at_least'")
     bound = bound or bounds[0]
@@ -179,6 +182,8 @@ def sweep(
         raise TypeError(f"values must be a list of numbers, not {values!r}")
 
     rows = read_recorded(table, bandit, time, action=action, probability=probability, rules=options.pop("rules", ()))
+    if is_familiar := isinstance(rows, Log) and bandit.has_learned_from(rows):
+        bandit = afresh(bandit, options.get("frozen", False))
     tried = _span(bandit, rows, limit, bound) if values is None else [number("a value", v) for v in values]
     bandits = {}
     for value in sorted(tried):
@@ -192,7 +197,8 @@ def sweep(
     if not bandits:
         raise ValueError(f"give at least one value of {limit!r} to try")
     judge: Callable[..., list[Any]] = _evaluate_bandits if isinstance(rows, Log) else backtest_bandits
-    return Sweep(limit, bound, dict(zip(bandits, judge(list(bandits.values()), rows, **options), strict=True)))
+    results = dict(zip(bandits, judge(list(bandits.values()), rows, **options), strict=True))
+    return Sweep(limit, bound, results, [AFRESH] * is_familiar)
 
 
 def _evaluate_bandits(

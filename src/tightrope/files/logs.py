@@ -84,7 +84,8 @@ def read_log(
     times = read_times(table, bandit, time)
     results = {title for name in (action, probability, *outcomes, *rules) for title in table.matches(name)}
     results |= {*table.matches("is_fallback"), *RESERVED - {"id", "time"}}
-    contexts = read_contexts(table, bandit, results.__contains__, ["id", "time", time])
+    spare = [name for name in ("id", "time") if PREFIX + name not in table.frame]
+    contexts = read_contexts(table, bandit, results.__contains__, [*spare, time])
     if bandit.settings.get("features") is None:  # nobody has said that these columns were known beforehand
         refuse_leaking(contexts.drop(groups_of(bandit)).to_dict(), actions, probabilities)
     order = time_order(times)

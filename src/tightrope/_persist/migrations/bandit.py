@@ -77,6 +77,7 @@ def bandit_document(old: Instance) -> Fields:
             "age": np.full(len(rows["best"]), min(float(tallies["decisions"][0]), 200.0)),
             "recent_square": round["unit"] ** 2,
         },
+        "learned_rows": {"checksums": np.zeros(0, int)},
         "ids": {"firsts": np.zeros(1, int), "bases": np.array([parts["ids"].fields["base"]])}
         | {"named": parts["ids"].fields["named"]},
         "constraints": [constraint_state(c, parts, outcomes) for c in range(len(stated))],

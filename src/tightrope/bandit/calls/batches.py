@@ -1,6 +1,7 @@
 """Decide, or only predict, for many requests in one call."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
@@ -113,17 +114,17 @@ def decide_many(core: Core, contexts: Any, keywords: tuple[Any, Any, Any, Any], 
     if earlier:
         rows = [row for row in range(len(x)) if row not in earlier]
         new = decide_many(core, *_rows_of(contexts, keywords, rows), [(keys or [])[row] for row in rows], now)
-        return _merged(new, earlier)
+        return replace(_merged(new, earlier), _offers=offers or [requests.plain_offer(core)], _time=now)
     for limit in core.keyed:
         limit.prepare(now)
     accounts = core.accounts(contexts, len(x))
     accept(core, offers)
     batch = new_batch(core, accounts, len(x), now)
     batch.requests = requests.gather(x, offers, core.columns)
-    return signals.hold(_decide, core, batch, keys)
+    return signals.hold(_decide, core, batch, keys, offers or [requests.plain_offer(core)])
 
 
-def _decide(core: Core, batch: loops.Batch, keys: list[int | str] | None) -> Decisions:
+def _decide(core: Core, batch: loops.Batch, keys: list[int | str] | None, offers: list[requests.Offer]) -> Decisions:
     """All or nothing."""
     ids = core.ids
     if ids.has_twin:
@@ -137,18 +138,17 @@ def _decide(core: Core, batch: loops.Batch, keys: list[int | str] | None) -> Dec
         feedback.cancel(core.engine, batch.numbers[batch.numbers >= core.records.oldest])
         raise
     if keys is None:
-        return _decisions(core, batch, batch.numbers + ids.bases[-1], slice(None))
+        return _decisions(core, batch, batch.numbers + ids.bases[-1], slice(None), offers)
     oldest = core.records.oldest
     for key, number in zip(keys, batch.numbers.tolist(), strict=True):
         ids.name(key, number, oldest)
-    return _decisions(core, batch, np.array(keys, object), slice(None))
+    return _decisions(core, batch, np.array(keys, object), slice(None), offers)
 
 
-def _decisions(core: Core, batch: loops.Batch, ids: np.ndarray, rows: Any) -> Decisions:
+def _decisions(core: Core, batch: loops.Batch, ids: np.ndarray, rows: Any, offers: Any = ()) -> Decisions:
     prices = {limit.constraint.name: batch.prices[rows, limit.id] for limit in core.limits}
-    return Decisions(
-        ids[rows], core.names[batch.actions[rows]], batch.probabilities[rows], batch.is_fallback[rows], prices
-    )
+    columns = ids[rows], core.names[batch.actions[rows]], batch.probabilities[rows], batch.is_fallback[rows]
+    return Decisions(*columns, prices, offers, batch.now)
 
 
 def _rows_of(contexts: Any, keywords: tuple[Any, Any, Any, Any], rows: list[int]) -> tuple[Any, Any]:

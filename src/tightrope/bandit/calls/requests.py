@@ -1,5 +1,6 @@
 """The context and keywords of `decide`, checked and turned into arrays."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
@@ -10,9 +11,10 @@ import numpy as np
 
 from tightrope.bandit import engine as rounds
 from tightrope.bandit.calls.outcomes import outcome_array, outcome_index
-from tightrope.bandit.core import Core, lacks_key
+from tightrope.bandit.core import Core, Shape, lacks_key
 from tightrope.bandit.inputs.columns import as_columns, stacked
 from tightrope.bandit.inputs.features import ACTION, Features, numeric
+from tightrope.bandit.log_columns import offer_columns
 from tightrope.bandit.loops import Requests
 from tightrope.bandit.settings import MOST_ACTIONS, listed
 
@@ -23,7 +25,7 @@ _NO_COLUMNS, _NO_ROWS = np.zeros(0, int), np.zeros((0, 0))
 class Offer:
     """What one decision has to choose from, or several that offer the same actions, one after another.
 
-    The last three have a row for each decision and action, or none at all.
+    `features`, `known` and `max_cost` have a row for each decision and action, or none at all.
     """
 
     slots: np.ndarray  # in the caller's order
@@ -31,10 +33,26 @@ class Offer:
     features: np.ndarray
     known: np.ndarray  # (rows, outcomes): NaN where not given
     max_cost: np.ndarray
+    shape: Shape  # which names the slots and the outcomes
+    given: Any = None  # the action features as the caller gave them
+
+    def log_columns(self, decision: int) -> dict[str, str]:
+        names, rows = list(self.shape.slots), slice(decision * len(self.slots), (decision + 1) * len(self.slots))
+        known, max_cost = (
+            {str(name): x for name, x in zip(self.shape.outcomes, table[rows].T, strict=False) if not np.isnan(x).all()}
+            for table in (self.known, self.max_cost)
+        )
+        given = self.given[rows] if isinstance(self.given, np.ndarray) else self.given
+        return offer_columns([names[slot] for slot in self.slots] if names else None, given, known, max_cost)
 
 
-def load(core: Core, context: Any, keywords: tuple[Any, Any, Any, Any] | None, now: float) -> int:
-    """Put a request in the round. Returns how many actions it offers, or 0 if it has no keywords."""
+def plain_offer(core: Core) -> Offer:
+    """That of a request with no keywords."""
+    return Offer(core.active.nonzero()[0], _NO_COLUMNS, _NO_ROWS, _NO_ROWS, _NO_ROWS, core.shape)
+
+
+def load(core: Core, context: Any, keywords: tuple[Any, Any, Any, Any] | None, now: float) -> Offer | None:
+    """Put a request in the round. Returns its offer, if it has keywords."""
     features = core.features
     mapping = context if type(context) is dict else features.mapping(context)
     if features.wanted or features.categorical or features.declared:
@@ -54,7 +72,7 @@ def load(core: Core, context: Any, keywords: tuple[Any, Any, Any, Any] | None, n
         rounds.put_offer(core.engine, x, offer.slots, offer.columns, offer.features, offer.known, offer.max_cost)
     for id, account in accounts:
         core.engine.round.accounts[id] = account
-    return 0 if offer is None else len(offer.slots)
+    return offer
 
 
 def _account(core: Core, limit: Any, context: Mapping[Any, Any], now: float) -> tuple[int, int]:
@@ -96,15 +114,28 @@ def read_offer(
         if rows.shape[-2] != len(slots):
             raise ValueError(f"action_features has {rows.shape[-2]} rows for {len(slots)} available actions")
         columns, rows = with_identity(core, features, columns, rows, slots)
+    table, given = _NO_ROWS, None
+    if rows is not None:
+        table = np.array(rows, float, order="C").reshape(rows.size // max(len(columns), 1), len(columns))
+        given = _kept(action_features, table)
     return Offer(
         slots,
         columns,
-        _NO_ROWS
-        if rows is None
-        else np.array(rows, float, order="C").reshape(rows.size // max(len(columns), 1), len(columns)),
+        table,
         _NO_ROWS if known is None else _by_outcome(core, "known", known, slots, batch),
         _NO_ROWS if max_cost is None else _by_outcome(core, "max_cost", max_cost, slots, batch),
+        core.shape,
+        given,
     )
+
+
+def _kept(action_features: Any, table: np.ndarray) -> Any:
+    """For the log, which may be written after the caller has reused its arrays."""
+    if type(action_features) is np.ndarray and action_features.dtype != object:
+        return table[:, : action_features.shape[-1]]
+    if isinstance(action_features, list | tuple | np.ndarray):
+        return [row.copy() if type(row) is dict else copy.copy(row) for row in action_features]
+    return copy.deepcopy(action_features)
 
 
 def gather(x: np.ndarray, offers: Sequence[Offer], columns: int) -> Requests:
@@ -194,7 +225,7 @@ def _by_outcome(core: Core, keyword: str, given: Any, slots: np.ndarray, batch: 
 def _action_rows(features: Features, given: Any, batch: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
     """The columns that the action features fill, and their rows."""
     if type(given) is np.ndarray and given.dtype != object and given.ndim > 1 and given.shape[-2] <= MOST_ACTIONS:
-        return _placed(features, numeric((ACTION,), given, 2 + len(batch)))
+        return placed(features, numeric((ACTION,), given, 2 + len(batch)))
     if isinstance(given, str) or not hasattr(given, "__len__"):
         raise TypeError(f"action_features must have a row for each available action, not be {brief(given)}")
     if (columns := as_columns(given)) is not None:
@@ -202,13 +233,13 @@ def _action_rows(features: Features, given: Any, batch: tuple[int, ...]) -> tupl
     if len(given) > MOST_ACTIONS:
         raise ValueError(f"action_features has {len(given):,} rows, and the limit is {MOST_ACTIONS:,}")
     if not all(isinstance(row, Mapping) for row in given):
-        return _placed(features, numeric((ACTION,), given, 2))
+        return placed(features, numeric((ACTION,), given, 2))
     encoded = [features.encode({(ACTION, key): value for key, value in row.items()}) for row in given]
     rows = stacked(encoded, features.columns)
     filled = np.flatnonzero(~np.isnan(rows).all(0))
     return filled, rows[:, filled]
 
 
-def _placed(features: Features, block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def placed(features: Features, block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     first = features.column((ACTION,), features.arrays, block.shape[-1])
     return np.arange(first, first + block.shape[-1]), block

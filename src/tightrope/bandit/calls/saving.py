@@ -8,7 +8,7 @@ from tightrope._persist.settings import attributes, build, describe, set_attribu
 from tightrope.bandit.core import Core, Shape
 from tightrope.bandit.settings import MOST_ACTIONS, Settings, check_action
 
-_PARTS = "records", "contexts", "totals", "lateness", "estimates", "rows", "ids"
+_PARTS = "records", "contexts", "totals", "lateness", "estimates", "rows", "ids", "learned_rows"
 _SHAPE = "actions", "shared", "rows_offered", "outcomes", "constraints", "constraint_ids", "row_owners", "models"
 _MOST_CONSTRAINTS = 2**20
 

@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from reprlib import repr as brief
 from typing import Any, TypeVar
 
@@ -52,11 +53,11 @@ class Session:
         try:
             lock.acquire()  # `with`, here and in `learn`, would add a twentieth to a small round
             if id is not None and (earlier := reports.recall(core, id := checked_id(id))):
-                earlier.context = copy.copy(context)
-                return earlier
+                return self._repeated(earlier, context, (among, action_features, known, max_cost))
             if core.version != self._version or (self._ids.has_twin and not is_nested):
                 self._link(part=not is_nested)
             now = read_clock(self.clock) if self._timed else 0.0
+            offer: Any
             plain = among is None and action_features is None and known is None and max_cost is None
             if plain and context is None and self._blind:
                 pass
@@ -65,7 +66,7 @@ class Session:
             else:
                 context = context.copy() if type(context) is dict else copy.copy(context)
                 try:
-                    offered = requests.load(
+                    offer = requests.load(
                         core, context, None if plain else (among, action_features, known, max_cost), now
                     )
                 except BaseException:
@@ -88,8 +89,11 @@ class Session:
             )
             key = self._base + made if id is None else id
             decision = Decision(key, self._names[slot], probability, is_fallback, context, None, prices)
+            decision._offer = offer = self._plain if plain else offer
+            if now:
+                decision._time = now
             if explain:
-                decision.explanation = reports.explanation(core, 0 if action_features is None else offered)
+                decision.explanation = reports.explanation(core, 0 if action_features is None else len(offer.slots))
             return decision
         finally:
             try:  # noqa: SIM105
@@ -139,6 +143,15 @@ class Session:
                 pass
             if _HELD:
                 signals.deliver()
+
+    def _repeated(self, earlier: Decision, context: Any, keywords: tuple[Any, Any, Any, Any]) -> Decision:
+        """A retry is taken to bring what the first request did, so that it can be logged."""
+        core = self._core
+        earlier.context, earlier._time = copy.copy(context), read_clock(self.clock) if self._timed else 0.0
+        features = core.features if keywords[1] is None else core.features.frozen()
+        with suppress(ValueError, TypeError):  # the actions may have changed since
+            earlier._offer = requests.read_offer(core, features, *keywords)
+        return earlier
 
     def _decide_named(self, id: int | str, now: float, plain: bool) -> tuple[int, int, float, bool, float]:
         """Whatever happens, a decision that was made has its id, so that a retry finds it."""
@@ -224,7 +237,7 @@ class Session:
         self._base, self._timed = ids.bases.item(-1), core.needs_clock
         self._lowest_id, self._highest_id = self._base + ids.firsts.item(-1), self._base + MOST_DECISIONS
         self._names: Sequence[Any] = core.names.tolist()
-        self._x = core.engine.round.x[0]
+        self._x, self._plain = core.engine.round.x[0], requests.plain_offer(core)
         self._report: Any = core.engine.report.data
         bare = not (core.shape.shared or core.keyed)
         self._shape = (max(core.features.array_length, -core.features.columns),) if bare else None

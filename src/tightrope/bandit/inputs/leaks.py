@@ -6,14 +6,14 @@ had no chance in some rows, so only an excess is evidence.
 """
 
 import re
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from tightrope.bandit.inputs.features import Features, is_missing
+from tightrope.bandit.inputs.features import is_missing
 
 _ROWS = 20_000
 _BINS = 8
@@ -31,8 +31,12 @@ def leaking(columns: Mapping[Any, Any], actions: np.ndarray, probabilities: np.n
     return [
         name
         for name, column in columns.items()
-        if any(_has_excess(groups, actions, weights) for groups in _groupings(column[rows]))
+        if any(_has_excess(groups, actions, weights) for groups in _groupings(_every(column, rows)))
     ]
+
+
+def _every(column: Any, rows: slice) -> Any:
+    return column[rows] if hasattr(column, "dtype") else list(column)[rows]
 
 
 def refuse_leaking(columns: Mapping[Any, Any], actions: np.ndarray, probabilities: np.ndarray) -> None:
@@ -88,39 +92,3 @@ def _numbers(column: Any) -> np.ndarray | None:
 def _bins(values: np.ndarray) -> np.ndarray:
     """Bins of about equal size, with one more for missing values."""
     return np.where(np.isnan(values), _BINS, np.searchsorted(np.sort(values), values) * _BINS // len(values))
-
-
-def leaks(features: Features, x: np.ndarray, actions: np.ndarray, probabilities: Any) -> list[Hashable]:
-    """The keys whose values follow the logged action. `x` is as `features` encodes it."""
-    if not features.columns:
-        return []
-    rows = slice(None, None, 1 + len(x) // _ROWS)
-    x, actions, weights = x[rows], actions[rows], 1 / np.asarray(probabilities, float)[rows]
-    # Probabilities that are too low throughout are another fault.
-    weights = weights / np.maximum(np.bincount(actions, weights) / len(actions), 1)[actions]
-    found = []
-    for key, column in (features.numbers | features.labels).items():
-        bins = _old_bins(x[:, column], key in features.labels)
-        cells, cell = np.unique(actions * (_BINS + 1) + bins, return_inverse=True)
-        counts = np.bincount(bins)[cells % (_BINS + 1)]
-        sums = np.bincount(cell, weights)
-        squares = np.bincount(cell, weights**2) - 2 * sums + counts
-        if (sums - counts > _EVIDENCE * np.sqrt(np.maximum(squares, 1))).any():
-            found.append(key)
-    return found
-
-
-def refuse_leaks(features: Features, x: np.ndarray, actions: np.ndarray, probabilities: Any) -> None:
-    if found := leaks(features, x, actions, probabilities):
-        raise ValueError(
-            f"the log's {', '.join(map(repr, found))} cannot have been known before the decision, if its "
-            "probabilities are true: the values follow the chosen action. List the columns that were under `features`"
-        )
-
-
-def _old_bins(values: np.ndarray, labels: bool) -> np.ndarray:
-    """Bins of about equal size, with one more for missing values."""
-    missing = np.isnan(values)
-    if labels:
-        return np.where(missing, _BINS, np.unique(values, return_inverse=True)[1] % _BINS)
-    return np.where(missing, _BINS, np.searchsorted(np.sort(values), values) * _BINS // len(values))

@@ -35,7 +35,7 @@ class Rows:
 
     def groups(self, key: str | None) -> tuple[Ints, list[Any]]:
         """Each row's group by a key of the context, and the groups' values. If any is missing, that is the first."""
-        if key in (None, "action"):
+        if key is None:
             return np.zeros(len(self), np.int8), [None]
         column = self.contexts[key]
         column = column.fill_nan(None) if column.dtype.is_float() else column

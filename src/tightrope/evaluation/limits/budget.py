@@ -17,18 +17,23 @@ from tightrope.evaluation.report.charts import Chart
 from tightrope.evaluation.report.timeline import Timeline
 from tightrope.evaluation.trials import Floats
 
+_MOST_PERIODS = 10**6
 _PERIODS_TRACED = 8  # any more are drawn as one point each
 
 
 def limits(budget: Any, rows: Rows) -> list[Limit]:
-    name, by = budget.name, getattr(budget, "by", None)
+    name, by = budget.name, budget.by
     share, starts, periods = _life(budget, rows)
-    owners, keys = rows.groups(by)
+    owners, keys = rows.groups(budget.context_key)
     first, groups = np.unique(periods * len(keys) + owners, return_index=True, return_inverse=True)[1:]
     owners, periods, width = owners[first], periods[first], 1
-    if by == "action":
+    if budget.by_action:
         keys, width = list(rows.actions), len(rows.actions)
         owners, periods = np.tile(np.arange(width), len(first)), periods.repeat(width)
+    if budget.rollover:  # a key's allowance starts to add up in the period that it is first seen
+        firsts = np.full(len(keys), len(starts))
+        np.minimum.at(firsts, owners, periods)
+        ages = periods - firsts[owners]
     totals = share * np.array([_total(budget, key) for key in keys])[owners]
     alike = totals.min() == totals.max()
     within = " and ".join([f"any one {by}"] * bool(by) + [f"any of its {len(starts):,} periods"] * bool(len(starts)))
@@ -39,11 +44,11 @@ def limits(budget: Any, rows: Rows) -> list[Limit]:
             "so they are held to that share of it."
         )
     if within:
-        carried = ", less what earlier periods left" * getattr(budget, "rollover", False)
+        carried = ", less what earlier periods left" * budget.rollover
         fraction = "" if alike else ", as a fraction of its own total"
         notes.append(f"The level of {name!r} is the most spent in {within}{carried}{fraction}.")
     limit = BudgetLimit(
-        *(name, budget.kind, ByAction(budget.outcome) if by == "action" else budget.outcome, None, groups),
+        *(name, budget.kind, ByAction(budget.outcome) if budget.by_action else budget.outcome, None, groups),
         high=float(totals[0]) if alike else 1.0,
         width=width,
         notes=notes,
@@ -52,7 +57,7 @@ def limits(budget: Any, rows: Rows) -> list[Limit]:
         owners=owners,
         periods=periods,
         starts=starts,
-        rollover=getattr(budget, "rollover", False),
+        ages=ages if budget.rollover else None,
     )
     return [limit]
 
@@ -63,7 +68,7 @@ class BudgetLimit(Limit):
     owners: Ints = field(default_factory=lambda: np.zeros(1, int))  # each account's key
     periods: Ints = field(default_factory=lambda: np.zeros(1, int))  # and its period, as a place in `starts`
     starts: Floats = field(default_factory=lambda: np.zeros(0))  # in epoch seconds
-    rollover: bool = False
+    ages: Ints | None = None  # with rollover: how many earlier periods have added to each account
 
     is_hard = True
 
@@ -102,8 +107,8 @@ class BudgetLimit(Limit):
 
     def rows(self) -> tuple[Any, Any, Floats]:
         own = sparse.eye_array(len(self.sizes), format="csr")
-        if self.rollover:
-            return own + self._earlier, None, self._totals * (1 + self._periods)
+        if self.ages is not None:
+            return own + self._earlier, None, self._totals * (1 + self.ages)
         return own, None, self._totals
 
     @cached_property
@@ -122,7 +127,7 @@ class BudgetLimit(Limit):
 
     def _overdrawn(self, sums: Floats) -> Floats:
         """Below zero by what each account has carried over."""
-        return np.asarray(self._earlier @ sums - self._totals * self._periods if self.rollover else 0 * sums)
+        return np.asarray(0 * sums if self.ages is None else self._earlier @ sums - self._totals * self.ages)
 
     def _scaled(self, spent: Floats, accounts: Any) -> Floats:
         if self.totals is None:
@@ -143,26 +148,31 @@ def _within(groups: Ints, values: pl.Series, running: str) -> Floats:
 
 
 def _total(budget: Any, key: Any) -> float:
-    if not isinstance(budget.total, Mapping):
-        return float(budget.total)
-    total = budget.total.get(key, budget.total.get(text(budget.by, key), budget.default))
-    if total is None:
-        raise ValueError(f"the budget {budget.name!r} has no total for the {budget.by} {key!r}, and no default")
-    return float(total)
+    listed = budget.total if isinstance(budget.total, Mapping) else {}
+    name = key if budget.by_action else "" if key is None else text(budget.by, key)
+    return float(listed.get(name, budget.usual_total))
 
 
 def _life(budget: Any, rows: Rows) -> tuple[float, Floats, Ints]:
     """The share of the budget's life that the rows cover, when its periods start, and each row's period."""
-    times, no_periods = rows.times, (np.zeros(0), np.zeros(len(rows), np.int64))
+    times, calendar, no_periods = rows.times, budget.calendar, (np.zeros(0), np.zeros(len(rows), np.int64))
+    if times is not None:
+        for moment, word, outside in (
+            (budget.start, f"starts on {budget.start}, after", times < calendar.start),
+            (budget.until, f"ends on {budget.until}, before", times >= calendar.until),
+        ):
+            if moment and outside.any():
+                raise ValueError(f"the budget {budget.name!r} {word} {outside.sum():,} of the rows' times")
     if not budget.on_clock:
-        return min(1.0, len(rows) / (getattr(budget, "horizon", None) or rows.horizon or 1)), *no_periods
+        # A budget's own horizon is for each key, so the busiest key is the furthest along.
+        seen = np.bincount(rows.groups(budget.context_key)[0]).max() if budget.horizon else len(rows)
+        return min(1.0, seen / (budget.horizon or rows.horizon or 1)), *no_periods
     if times is None:
         raise ValueError(f"the budget {budget.name!r} runs on the clock, so each row needs a time")
-    if late := int(np.sum(times >= (end := budget.calendar.until))):
-        raise ValueError(f"the budget {budget.name!r} ends on {budget.until}, before {late:,} of the rows' times")
     if not budget.period:  # rounded up, since the last row always comes a little before the end
-        return max(1, math.ceil(100 * (times[-1] - times[0]) / (end - times[0]))) / 100, *no_periods
-    starts = [times[0]]
-    while (end := budget.calendar.bounds(budget.calendar.period(starts[-1]))[1]) <= times[-1]:
-        starts.append(end)
-    return 1.0, np.array(starts), np.searchsorted(starts, times, "right") - 1
+        return max(1, math.ceil(100 * (times[-1] - times[0]) / (calendar.until - times[0]))) / 100, *no_periods
+    numbers = range(calendar.period(times[0]), calendar.period(times[-1]) + 1)
+    if len(numbers) > _MOST_PERIODS:
+        raise ValueError(f"the rows' times span over {_MOST_PERIODS:,} periods of the budget {budget.name!r}")
+    starts = np.array([calendar.bounds(number)[0] for number in numbers])
+    return 1.0, starts, np.searchsorted(starts, times, "right") - 1

@@ -11,11 +11,11 @@ from tightrope.evaluation.limits.quantities import DECIDED, Beyond, ByAction
 
 
 def average(constraint: Any, rows: Rows) -> list[Limit]:
-    name, of, per, by = constraint.name, constraint.outcome, constraint.per, getattr(constraint, "by", None)
-    groups, keys = rows.groups(by)
+    name, of, per, by = constraint.name, constraint.outcome, constraint.per, constraint.by
+    groups, keys = rows.groups(constraint.context_key)
     limit = Limit(name, constraint.kind, of, per or DECIDED, groups, *_bounds(constraint))
     limit = replace(limit, measure=f"{of} per {per}") if per else limit
-    if by == "action":
+    if constraint.by_action:
         limit = replace(limit, of=ByAction(of), per=ByAction(per or DECIDED), width=len(rows.actions))
     elif by:
         limit = replace(limit, exempt=keys[0] is None)

@@ -22,6 +22,7 @@ from tightrope.evaluation.report.timeline import Timeline, running_mean, steps_o
 from tightrope.evaluation.scores import REFUSALS, Score, listed, side_by_side
 from tightrope.files.logs import Log, read_log
 
+AFRESH = "The bandit had already learned from these rows, so a fresh one with its settings is judged in its place."
 _MOST_SINGLE_ACTIONS = 50  # of more, those that the log took most often are estimated
 
 
@@ -96,6 +97,8 @@ def evaluate(
     seed = seeds(bandit, seed, 1)[0]
     rows = read_log(log, bandit, time, action=action, probability=probability, rules=rules)
     judge = _Judge(bandit, rows, baseline)
+    if is_familiar := bandit.has_learned_from(rows):
+        bandit = afresh(bandit, frozen)
     target, choices = replay.rehearse(bandit, rows, seed, judge.quantities, frozen)
     support.check(rows, target, "the bandit")
     robust = estimators.terms(rows, target, judge.quantities)
@@ -107,7 +110,9 @@ def evaluate(
 
     learning = "learns nothing from the log" if frozen else "decides on each row, and only then learns from that row"
     notes = [f"The bandit {learning}. Intervals are 95%, and lifts are over the policy {base.policy!r}."]
-    notes += support.notes(rows, unsupported) + [REFUSALS] * (not target.expected[DECIDED].all())
+    notes += (
+        [AFRESH] * is_familiar + support.notes(rows, unsupported) + [REFUSALS] * (not target.expected[DECIDED].all())
+    )
     timeline, steps = Timeline(len(rows), rows.times), steps_of(len(rows))
     earned = [running_mean(each[bandit.objective].values, steps) for each in (robust, judge.logged)]
     ours = judge.score("Bandit, doubly robust", robust)
@@ -125,6 +130,16 @@ def evaluate(
         _charts=charts,
         _notes=notes,
     )
+
+
+def afresh(bandit: Bandit, frozen: bool) -> Bandit:
+    """What to judge in place of a bandit that has learned from the log, and so would fit its very noise."""
+    if frozen:
+        raise support.Unsupported(
+            "the bandit has already learned from its rows, so it would look better on them than it is. "
+            "Judge it on rows that were kept back, or leave out frozen"
+        )
+    return bandit.fresh()
 
 
 def single_actions(bandit: Bandit, log: Log) -> tuple[Sequence[Limit], list[Score]]:

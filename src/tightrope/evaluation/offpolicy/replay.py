@@ -45,9 +45,12 @@ def rehearse(
             actions,
             {name: values[part] for name, values in log.outcomes.items()},
             times=None if log.times is None else log.times[part],
+            offers=log.offers and log.offers.take(np.arange(part.start, part.start + len(actions))),
+            failed=None if log.failed is None else log.failed[part],
+            frozen=frozen,
         )
-        policy = _widened(rehearsal.probabilities, width)
-        predictions = {name: np.nan_to_num(_widened(each, width)) for name, each in rehearsal.predictions.items()}
+        policy = rehearsal.probabilities
+        predictions = {name: np.nan_to_num(each) for name, each in rehearsal.predictions.items()}
         taken = np.arange(len(actions)), actions
         weights[part] = policy[taken] * (actions >= 0) / log.probabilities[part]
         for quantity, parts in expected.items():
@@ -100,7 +103,3 @@ def _expected(quantity: Quantity, policy: Floats, predictions: dict[str, Floats]
         case int():
             return 1.0 * policy.any(1) if quantity == DECIDED else policy[:, quantity].copy()
     return np.zeros(len(policy))
-
-
-def _widened(array: Floats, width: int) -> Floats:
-    return array if array.shape[1] == width else np.pad(array, [(0, 0), (0, width - array.shape[1])])
