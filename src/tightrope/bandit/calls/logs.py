@@ -1,6 +1,6 @@
 """Run a bandit over a log of past decisions: to see what it would have chosen, or only to learn."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
