@@ -5,6 +5,7 @@ import os
 import socket
 import subprocess
 import sys
+from datetime import date, timedelta
 from decimal import Decimal
 from pathlib import Path
 
@@ -42,7 +43,7 @@ def test_each_method_has_the_bandits_parameters(name):
         return [(p.name, p.kind, p.default) for p in inspect.signature(getattr(kind, name)).parameters.values()]
 
     assert parameters(Client) == parameters(AsyncClient)
-    if hasattr(tr.Bandit, name) and "decide" not in name and name != "status":  # CORE
+    if hasattr(tr.Bandit, name):
         assert parameters(Client) == parameters(tr.Bandit)
 
 
@@ -119,11 +120,15 @@ def test_bad_settings_are_refused_at_once():
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_forked_workers_share_a_client_that_is_never_closed(start):
     code = """
-import os, sys, warnings
+import gc, os, sys, warnings
 from tightrope.service.client import Client
 warnings.simplefilter("ignore", DeprecationWarning)  # of forking beside a thread
 client = Client(sys.argv[1], "demo", patience=0)
 client.decide()
+dropped = [Client(sys.argv[1], "demo")]
+dropped += [dropped, dropped[0].status()]
+del dropped
+gc.collect()
 for worker in range(3):
     if not os.fork():
         assert all(client.decide(id=f"{worker} {n}").id == f"{worker} {n}" for n in range(10))
@@ -196,6 +201,42 @@ def test_a_bad_value_late_in_a_split_batch_takes_none(start, small_parts):
         with pytest.raises(ValueError, match="usd"):
             client.learn_many(batch, usd=costs)
     assert client.status().totals["usd"] == 0
+
+
+def test_an_id_may_be_as_long_as_the_bandits(start):
+    client = start().client
+    client.learn(client.decide(id="é" * 256), usd=1)
+    assert client.lookup("é" * 256)["outcomes"] == {"usd": 1}
+
+
+def test_bounds_prices_and_predictions_of_a_split_batch_keep_their_rows(start, small_parts):
+    client, sizes = start().client, np.arange(7.0)
+    for bounds in 0.5, [0.5, 0.5], {"small": 0.5, "large": 0.5}, np.full((7, 2), 0.5):
+        before = client.status().constraints[0].reserved
+        batch = client.decide_many({"size": sizes}, max_cost={"usd": bounds})
+        assert client.status().constraints[0].reserved == before + 3.5
+        assert [each.prices["usd"] for each in batch] == batch.prices["usd"]
+        client.learn_many(batch, quality=sizes)
+    together = client.predict({"size": sizes}, among=["large"])["quality"]
+    assert together == [client.predict([{"size": size}], among=["large"])["quality"][0] for size in sizes]
+    assert np.shape(together) == (7, 1)
+
+
+def test_the_books_can_be_corrected_and_constraints_changed(start):
+    client = start().client
+    period, day = timedelta(days=3650), date(2020, 1, 1)
+    client.add_constraint(tr.Budget("usd", {"acme": 80}, by="tenant", default=5, period=period, start=day, name="each"))
+    client.add_constraint({"kind": "average", "outcome": "usd", "at_most": 9, "name": "mean"})
+    client.set_limit("each", key="acme", total=np.float32(60), until=date(2999, 1, 1))
+    wrong, failed = (client.decide({"tenant": "acme"}) for _ in range(2))
+    client.learn(wrong, usd=3)
+    client.correct(wrong, usd=1)
+    client.fail(failed, quality=False, usd=0.5)
+    client.adjust("each", Decimal("0.25"), "acme")
+    client.remove_constraint("mean")
+    overall, acme = client.status(key="acme").constraints
+    assert (overall.spent, acme.spent, acme.limit) == (1.5, 1.75, 60)
+    assert [each.key for each in client.status().constraints[1].nearest] == ["acme"]
 
 
 def test_the_manuals_examples_against_a_server(start):

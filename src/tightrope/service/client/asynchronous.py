@@ -61,21 +61,19 @@ class AsyncClient:
     ) -> Decisions:
         """Decide on each row. If a part of a long batch is refused, the earlier parts are cancelled, unless they
         have your own `ids`: those may be repeats of decisions that are being carried out."""
-        rows = encoding.rows(contexts)
+        columns = encoding.batch(contexts, among, action_features)
+        count = len(columns["contexts"])
         ids = None if ids is None else encoding.ids_of(ids)
         if ids and len(set(map(str, ids))) < len(ids):
             raise ValueError("ids lists an id twice")
-        columns = {
-            "contexts": rows,
-            "among": encoding.among_by_row(among, len(rows)),
-            "action_features": None if action_features is None else list(map(encoding.rows, action_features)),
-            "known": encoding.values_by_row(known, len(rows)),
-            "max_cost": encoding.values_by_row(max_cost, len(rows)),
+        columns |= {
+            "known": encoding.values_by_row(known, count),
+            "max_cost": encoding.values_by_row(max_cost, count),
             "ids": ids,
         }
         made = Decisions()
         try:
-            for body in encoding.split(columns, len(rows)):
+            for body in encoding.split(columns, count):
                 made.extend(await self._send("decide_many", body))
         except Exception as error:
             if made and ids is None and not isinstance(error, ServiceError):
@@ -107,7 +105,7 @@ class AsyncClient:
         self, /, decision: Decision | Label, outcomes: Mapping[str, float] | None = None, **more: float
     ) -> None:
         """The action failed, with these outcomes."""
-        await self._post("fail", id=encoding.id_of(decision), outcomes=encoding.outcomes(outcomes, more) or None)
+        await self._post("fail", id=encoding.id_of(decision), outcomes=encoding.outcomes(outcomes, more))
 
     async def cancel(self, decision: Decision | Label) -> None:
         """The decision was never carried out: release what it holds."""
@@ -130,8 +128,8 @@ class AsyncClient:
     async def remove_constraint(self, name: str) -> None:
         await self._post("remove_constraint", name=name)
 
-    async def set_limit(self, name: str, /, **limits: Any) -> None:
-        await self._post("set_limit", name=name, limits=limits)
+    async def set_limit(self, name: str, /, *, key: Label | None = None, **limits: Any) -> None:
+        await self._post("set_limit", name=name, limits=limits if key is None else limits | {"key": key})
 
     async def warm_start(self, log: Any) -> None:
         """Learn from past decisions, and spend nothing."""
@@ -139,12 +137,13 @@ class AsyncClient:
         for body in list(encoding.split({"log": rows}, len(rows))):  # a value that cannot be sent stops them all
             await self._send("warm_start", body)
 
-    async def predict(self, contexts: Any, *, action_features: Any = None) -> dict[str, list[list[float]]]:
+    async def predict(
+        self, contexts: Any, *, among: Any = None, action_features: Any = None
+    ) -> dict[str, list[list[float]]]:
         """For each outcome, each action's predicted value in each context. It changes nothing."""
-        rows = encoding.rows(contexts)
-        offers = None if action_features is None else list(map(encoding.rows, action_features))
+        columns = encoding.batch(contexts, among, action_features)
         predictions: dict[str, list[list[float]]] = {}
-        for body in encoding.split({"contexts": rows, "action_features": offers}, len(rows)):
+        for body in encoding.split(columns, len(columns["contexts"])):
             for outcome, values in (await self._send("predict", body)).items():
                 predictions.setdefault(outcome, []).extend(values)
         return predictions

@@ -6,6 +6,7 @@ import os
 import random
 import secrets
 import time
+import weakref
 from collections.abc import AsyncGenerator
 from typing import Any
 from urllib.parse import quote
@@ -37,6 +38,8 @@ class Connection:
         self.url = f"{url.rstrip('/')}/v1/bandits/{quote(name, safe='')}"
         self._headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {token}"} if token else {})
         self._sessions: dict[object, tuple[aiohttp.ClientSession, AsyncGenerator[aiohttp.ClientSession, None]]] = {}
+        # Held from outside, so that a collected cycle cannot take a session before its generator has closed it.
+        weakref.finalize(self, self._sessions.clear)
 
     async def request(self, path: str, body: bytes | None, patience: float) -> dict[str, Any]:
         """POST a body, or GET without one. Repeats carry the same key, so the call takes effect once."""
@@ -71,7 +74,8 @@ class Connection:
     async def _session(self) -> aiohttp.ClientSession:
         """Connections belong to one event loop."""
         if (loop := asyncio.get_running_loop()) not in self._sessions:
-            self._sessions = {key: entry for key, entry in self._sessions.copy().items() if not entry[0].closed}
+            for ended in [key for key, entry in self._sessions.copy().items() if entry[0].closed]:
+                self._sessions.pop(ended, None)
             keeper = _keep_open(self._headers)
             self._sessions[loop] = await anext(keeper), keeper
         return self._sessions[loop][0]

@@ -65,7 +65,7 @@ def plain(value: Any) -> Any:
     if isinstance(value, date):
         return value.isoformat() if value == value else None  # pandas' NaT is a date
     if isinstance(value, timedelta):
-        return f"{value.total_seconds():f}s"
+        return f"{value.total_seconds():f}s" if value % timedelta(days=1) else f"{value.days}d"
     if isinstance(value, Iterable) and not isinstance(value, bytes):
         return list(value)
     if type(value).__name__ == "NAType":  # pandas.NA
@@ -100,12 +100,13 @@ def rows(table: Any) -> list[Any]:
     return list(features(table))
 
 
-def among_by_row(among: Any, count: int) -> list[Any] | None:
-    """One list of actions may serve for all rows."""
-    if among is None:
-        return None
-    entries = list(features(among))
-    return [entries] * count if all(isinstance(entry, str | int) for entry in entries) else entries
+def batch(contexts: Any, among: Any, action_features: Any) -> dict[str, Any]:
+    """Columns with an entry for each row. One list of actions may serve as `among` for all rows."""
+    contexts, among = rows(contexts), features(among)
+    if among is not None and all(isinstance(entry, str | int) for entry in among):
+        among = [among] * len(contexts)
+    offers = None if action_features is None else list(map(rows, action_features))
+    return {"contexts": contexts, "among": among, "action_features": offers}
 
 
 def values_by_row(values: Any, count: int) -> list[Any] | None:

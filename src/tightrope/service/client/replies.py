@@ -15,7 +15,7 @@ class Decision:
     probability: float
     is_fallback: bool
     explanation: dict[str, Any] | None = field(default=None, hash=False)
-    prices: dict[str, float] | None = field(default=None, compare=False)
+    prices: dict[str, float] = field(default_factory=dict, compare=False)
 
     @classmethod
     def read(cls, reply: dict[str, Any]) -> Self:
@@ -29,16 +29,20 @@ class Decisions:
     actions: list[Label] = field(default_factory=list)
     probabilities: list[float] = field(default_factory=list)
     is_fallback: list[bool] = field(default_factory=list)
+    prices: dict[str, list[float]] = field(default_factory=dict, compare=False)
 
     def extend(self, reply: dict[str, Any]) -> None:
-        for name, column in vars(self).items():
-            column.extend(reply[name])
+        for name in ("ids", "actions", "probabilities", "is_fallback"):
+            getattr(self, name).extend(reply[name])
+        for name, prices in reply.get("prices", {}).items():
+            self.prices.setdefault(name, []).extend(prices)
 
     def __len__(self) -> int:
         return len(self.ids)
 
     def __getitem__(self, row: int) -> Decision:
-        return Decision(self.ids[row], self.actions[row], self.probabilities[row], self.is_fallback[row])
+        prices = {name: column[row] for name, column in self.prices.items() if len(column) == len(self)}
+        return Decision(self.ids[row], self.actions[row], self.probabilities[row], self.is_fallback[row], prices=prices)
 
     def __iter__(self) -> Iterator[Decision]:
         return map(self.__getitem__, range(len(self)))
