@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN = .venv/bin
 INSTALL = $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python
 
-.PHONY: example test lint peers
+.PHONY: example test test-litellm lint peers
 
 example: .venv/runs
 	$(BIN)/python examples/simulated_routing.py build/example
@@ -10,6 +10,11 @@ example: .venv/runs
 
 test: .venv/develops
 	$(BIN)/pytest -q -n 2
+
+# LiteLLM's proxy holds back several of our dependencies, so it has an environment of its own.
+test-litellm: .venv/litellm/ready
+	$(BIN)/uv pip install --quiet --dry-run --resolution lowest-direct --reinstall --python .venv/litellm -e '.[litellm]' 'litellm[proxy]>=1.108'
+	.venv/litellm/bin/pytest -q tests/litellm
 
 lint: .venv/develops
 	$(BIN)/ruff check .
@@ -30,4 +35,9 @@ $(BIN)/uv:
 
 .venv/develops: pyproject.toml | $(BIN)/uv
 	$(INSTALL) -e '.[service,trees,cluster]' --group test --group lint
+	touch $@
+
+.venv/litellm/ready: pyproject.toml | $(BIN)/uv
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .venv/litellm
+	$(BIN)/uv pip install --quiet --python .venv/litellm -e '.[litellm]' 'litellm[proxy]' pytest
 	touch $@

@@ -224,6 +224,7 @@ def test_bounds_prices_and_predictions_of_a_split_batch_keep_their_rows(start, s
 
 def test_the_books_can_be_corrected_and_constraints_changed(start):
     client = start().client
+    client.patience = 300  # a new kind of constraint may have to be compiled
     period, day = timedelta(days=3650), date(2020, 1, 1)
     client.add_constraint(tr.Budget("usd", {"acme": 80}, by="tenant", default=5, period=period, start=day, name="each"))
     client.add_constraint({"kind": "average", "outcome": "usd", "at_most": 9, "name": "mean"})
@@ -237,6 +238,12 @@ def test_the_books_can_be_corrected_and_constraints_changed(start):
     overall, acme = client.status(key="acme").constraints
     assert (overall.spent, acme.spent, acme.limit) == (1.5, 1.75, 60)
     assert [each.key for each in client.status().constraints[1].nearest] == ["acme"]
+
+
+def test_a_warm_start_takes_a_table_of_every_actions_outcomes(start, small_parts):
+    client = start().client
+    client.warm_start(pd.DataFrame({"size": np.arange(20), "quality:small": 0.2, "quality:large": 0.8}))
+    assert client.predict([{"size": 3}])["quality"] == [pytest.approx([0.2, 0.8], abs=0.1)]
 
 
 def test_the_manuals_examples_against_a_server(start):
