@@ -194,7 +194,7 @@ def _schema(name: str, keys: dict[str, Any]) -> Any:
 
 
 def _fields(kind: type) -> dict[str, Any]:
-    return {name: hint for name, hint in get_type_hints(kind).items() if name != "context"}
+    return {name: hint for name, hint in get_type_hints(kind).items() if name != "context" and name[0] != "_"}
 
 
 # The replies have the fields of the bandit's own dataclasses, with JSON's types for an action.
