@@ -15,6 +15,12 @@ from problems import Problem, prepared
 import tightrope as tr
 
 
+class HelpedDualDescent(tr.baselines.DualDescent):
+    """With the default policy's optimism and floors on costs, so that the two differ only in prices and choices."""
+
+    tapers = screens = True
+
+
 class Tightrope:
     """Raw features, raw units and no settings."""
 
@@ -31,7 +37,7 @@ class Tightrope:
             horizon=len(order),
             seed=seed,
             model=self.model() if self.model else None,
-            policy=tr.baselines.DualDescent(**setting) if setting else None,
+            policy=HelpedDualDescent(**setting) if setting else None,
         )
         outcomes = {"reward": problem.reward[order], "cost": problem.cost[order]}
         return bandit.replay(problem.features[order], outcomes).actions

@@ -17,6 +17,8 @@ from tightrope.bandit.round import Round, lagrangian
 from tightrope.bandit.rows import Rows, terms
 
 _LAST_OPTIMISM = 0.1  # the share of it that is left at the horizon
+_INDEX = 0.55  # the scale of the objective's optimism; see `_optimism`
+_PRIOR_TRIALS = 3.0
 _SLACK = 6.0  # an action contends within this many spreads of the objective, over the decisions so far
 
 
@@ -33,8 +35,9 @@ class Estimates(State):
     optimism: Real
     cost_optimism: Real
     tapers: Flag
-    reward_errors: Real  # this round's optimism
+    hope: Real  # the share of the optimism that is left
     cost_errors: Real
+    to_come: Real  # values of the objective for each arm
     score: Reals
 
     _linked = ("first", "addresses")
@@ -59,7 +62,10 @@ def predict(estimates: Estimates, round: Round) -> None:
     """Fill in the predictions of the allowed actions. The widths may be rough."""
     left = 1 - round.t / round.horizon
     hope = max(left, _LAST_OPTIMISM) if estimates.tapers and left > 0 else 1.0
-    estimates.reward_errors, estimates.cost_errors = hope * estimates.optimism, hope * estimates.cost_optimism
+    estimates.hope, estimates.cost_errors = hope, hope * estimates.cost_optimism
+    observed = estimates.moments.count[0] + 1  # with no end in sight, as many again are to come
+    to_come = observed * (round.horizon - round.t) / (round.t + 1) if 0 < left < 1 else observed
+    estimates.to_come = min(to_come, round.memory) / (1 if round.shared else len(round.allowed))
     round.direction = estimates.direction
     for address in estimates.addresses:
         state_at(address, estimates.first).predict_round(round)
@@ -102,7 +108,7 @@ def make_contenders_exact(estimates: Estimates, round: Round) -> None:
     slack = _SLACK * round.reward_unit / min(round.t + 1.0, round.memory)
     score[leader], started = -math.inf, False
     # If the leader wins even with no width at all, its width does not matter.
-    unaided = best - estimates.reward_errors * round.width[0, leader]
+    unaided = best - (round.reward[leader] + round.charge[leader] - estimates.direction * round.mean[0, leader])
     for r in range(len(round.price)):
         unaided -= round.price[r] * estimates.cost_errors * _width(estimates.rows, round, r, leader)
     for a in range(len(score)):
@@ -145,17 +151,31 @@ def _apply_known(estimates: Estimates, round: Round, start: int, stop: int) -> N
             means[a], widths[a] = level if unknown else known[a], doubt if unknown else 0.0
 
 
+@inlined
+def _optimism(estimates: Estimates, trials: float, width: float) -> float:
+    """The standard errors to add to the objective, given its width in its own spreads.
+
+    As in MOSS, they grow with the values to come over those so far, so a few unlucky trials hide no action while
+    there is time to use it. "So far" is the geometric mean of the action's trials and what its width here is worth.
+    """
+    if math.isnan(trials):
+        return estimates.hope * estimates.optimism
+    ratio = estimates.to_come * min(width, _PRIOR_TRIALS**-0.5) / math.sqrt(trials + _PRIOR_TRIALS)
+    errors = _INDEX * math.sqrt(math.log(1 + ratio))
+    return estimates.optimism * (errors if estimates.tapers else max(errors, 1.0))
+
+
 @routine
 def bound(estimates: Estimates, round: Round, start: int, stop: int) -> None:
     """Work out the optimistic reward, and each row's optimistic cost, for these actions."""
     rows, mean, width = estimates.rows, round.mean, round.width
     reward, means, widths = round.reward[start:stop], mean[0, start:stop], width[0, start:stop]
     narrowing, charge = round.narrowing[start:stop], round.charge[start:stop]
-    direction, errors = estimates.direction, estimates.reward_errors
     for a in range(len(narrowing) if not estimates.tapers else 0):
         narrowing[a] = 1.0
     for a in range(len(reward)):
-        reward[a] = direction * means[a] + errors * narrowing[a] * widths[a] - charge[a]
+        errors = _optimism(estimates, round.trials[start + a], widths[a] / round.reward_unit)
+        reward[a] = estimates.direction * means[a] + errors * narrowing[a] * widths[a] - charge[a]
     for r in range(len(rows.owner)):
         cost, (weight, offset) = round.cost[r, start:stop], terms(rows, r, round.accounts)
         for a in range(len(cost)):

@@ -45,6 +45,7 @@ class Round(Message):
     # From the models.
     mean: Reals2  # (O, K)
     width: Reals2  # (O, K): one standard error of the mean
+    trials: Reals  # (K,): how many values stand behind the objective's mean, or NaN if its model does not say
     focus: Int  # the action whose exact width a model is asked for
 
     # From the constraints.
@@ -81,6 +82,7 @@ class Round(Message):
         self.offered, self.allowed = np.ones((2, actions), bool)
         self.left_out = np.zeros(actions, int)
         self.mean, self.width = np.zeros((2, outcomes, actions))
+        self.trials = np.full(actions, np.nan)
         self.reward, self.probabilities, self.charge = np.zeros((3, actions))
         self.explore, self.narrowing = np.ones((2, actions))
         self.cost = np.zeros((rows, actions))

@@ -6,7 +6,8 @@ from scipy.optimize import minimize
 from scipy.special import expit
 
 import tightrope as tr
-from tightrope.bandit.models.basis.expansion import CONSTANT, NUMBER
+from tightrope.bandit.models.basis.expansion import CONSTANT, NUMBER, Basis
+from tightrope.bandit.models.bayes import neighbours
 from tightrope.bandit.models.bayes.regression import Regression
 
 
@@ -37,9 +38,9 @@ def test_the_posterior_is_ridge_regression_under_its_own_prior():
     regression.resize(1)
     regression.clear(4)
     regression.add(design.T @ design, design.T @ y, y @ y, 40)
-    posterior = regression.solve(np.array([CONSTANT, NUMBER, NUMBER, NUMBER]), passes=1)
+    posterior = regression._solve(np.array([CONSTANT, NUMBER, NUMBER, NUMBER]))
 
-    covariance = np.linalg.inv(design.T @ design + np.diag([0.01, 10, 10, 10]))  # three slopes share a variance of 0.3
+    covariance = np.linalg.inv(design.T @ design + np.diag([0.01, 100, 100, 100]))  # three slopes share 0.03
     np.testing.assert_allclose(posterior.weights[0], covariance @ design.T @ y, rtol=1e-7)
     np.testing.assert_allclose(posterior.root[0].T @ posterior.root[0], covariance, rtol=1e-7)
 
@@ -228,3 +229,51 @@ def test_what_appears_late_is_soon_used(model, before, key, rounds):
     bandit.warm_start(later | {"action": np.zeros(rounds, int), "reward": bits - 0.5})
     on, off = (belief(bandit, before | {key: label})[0] for label in ("on", "off"))
     assert on - off == pytest.approx(1, abs=0.15)
+
+
+def test_memory_counts_each_outcomes_own_values():
+    random, rows = np.random.default_rng(0), 40_000
+    scores = np.where(random.random(rows) < 0.05, random.normal(size=rows), np.nan)
+    bandit = tr.Bandit([0], constraints=[tr.Average("usd", at_most=9)], memory=1000)
+    bandit.warm_start({"action": np.zeros(rows, int), "reward": scores, "usd": random.random(rows)})
+    scored, priced = bandit._core.engine.estimates.first.count[:, 0]
+    assert scored == pytest.approx(1000 * (1 - np.exp(-2)), rel=0.06)
+    assert 1000 <= priced <= 1510  # it fades at refits
+
+
+def bids(count, seed):
+    """What a bandit earns with this many bids, in auctions whose prices are lognormal."""
+    random, levels = np.random.default_rng(seed), np.linspace(0, 120, count)
+    price, value = random.lognormal(4, 0.7, (8000, 1)), random.lognormal(0, 0.3, (8000, 1))
+    bandit = tr.Bandit(levels.tolist(), constraints=[tr.Budget("usd", 30_000)], horizon=8000, seed=seed)
+    table = {"reward": (levels > price) * value, "usd": (levels > price) * price}
+    actions = bandit.replay(value, table).actions
+    return table["reward"][np.arange(8000), actions][actions >= 0].sum()
+
+
+def test_many_bids_learn_from_their_neighbours(monkeypatch):
+    together = bids(61, 0) + bids(61, 1)
+    monkeypatch.setattr(neighbours, "_FEWEST", 100)
+    assert together > 1.01 * (bids(61, 0) + bids(61, 1))
+
+
+def test_numbers_that_are_mere_names_share_nothing():
+    means, count = np.random.default_rng(0).random(40), np.full(40, 100.0)
+    assert neighbours.borrowed(np.arange(40), count, means) is None
+    assert np.diag(neighbours.borrowed(np.argsort(np.argsort(means)), count, means)) == pytest.approx(1)
+
+
+def test_a_change_in_the_action_in_use_reopens_the_others():
+    """Both improve, the one that is seldom tried by more."""
+    random = np.random.default_rng(0)
+    means = np.repeat([[1.0, 0.0], [3.0, 4.0]], [6000, 2000], axis=0)
+    bandit = tr.Bandit([0, 1], horizon=8000, explore=0, seed=0)
+    assert bandit.replay(None, {"reward": means + 0.5 * random.normal(size=means.shape)}).actions[-1500:].mean() > 0.9
+
+
+def test_no_task_of_a_refit_expands_all_the_stored_rows(monkeypatch):
+    random, sizes, matrix = np.random.default_rng(0), [], Basis.matrix
+    monkeypatch.setattr(Basis, "matrix", lambda self, x: sizes.append(len(x)) or matrix(self, x))
+    x = random.normal(size=(12_000, 20))
+    taught(None, x, np.sign(x[:, 0]) * x[:, 1])
+    assert max(sizes) <= 2048

@@ -45,3 +45,22 @@ def test_the_running_third_moment_is_that_of_the_values():
     bandit = tr.Bandit([0, 1], horizon=1000)
     bandit.warm_start({"action": np.arange(500) % 2, "reward": values})
     assert bandit._core.engine.estimates.first.overall.third[0] == pytest.approx(moment(values, 3))
+
+
+@pytest.mark.parametrize("model", [tr.Kernel(), tr.Mean(), tr.Trees()], ids=lambda model: type(model).__name__)
+@pytest.mark.parametrize(("at", "wild"), [(0, -9999), (7, 9999), (500, -9999), (500, 1e25)])
+def test_one_wild_value_has_no_lasting_effect(model, at, wild):
+    random = np.random.default_rng(0)
+    table = np.array([0.3, 0.5, 0.7]) + 0.2 * random.normal(size=(2000, 3))
+    table[at] = wild
+    bandit = tr.Bandit(range(3), model=model, horizon=2000, seed=0)
+    assert (bandit.replay(random.normal(size=(2000, 2)), {"reward": table}).actions[-1000:] == 2).mean() > 0.95
+    assert bandit.predict(np.zeros((1, 2)))["reward"][0, 2] == pytest.approx(0.7, abs=0.05)
+
+
+def test_a_jackpot_that_comes_back_counts():
+    table = np.random.default_rng(0).random((6000, 2)) * [1, 0.8]
+    table[50::100, 1] = 200
+    bandit = tr.Bandit([0, 1], horizon=10**5, seed=0)
+    bandit.warm_start({"action": np.tile([0, 1], 6000), "reward": table.ravel()})
+    assert bandit.predict([{}])["reward"][0] == pytest.approx(table.mean(0), rel=0.05)

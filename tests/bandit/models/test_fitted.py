@@ -40,6 +40,7 @@ def inner(bandit):
 def test_the_compiled_walk_gives_lightgbms_predictions(depth):
     model = inner(taught(tr.Trees(depth=depth), 1000))
     design, values = model.training(0)
+    model.fit(0, design, values)
     unit = np.sqrt(min(fitted.noise(model, 0), values.var()))
     booster = model.boost(design, (values - values.mean()) / unit)
     assert booster.num_trees() > 5

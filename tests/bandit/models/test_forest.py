@@ -53,7 +53,7 @@ def test_trees_learn_edges_that_the_kernel_blurs():
     x, truth, y = steps(4_300)
     bandit = taught(None, x[300:], y[300:])
     corrected = error(bandit, x[:300], truth[:300])
-    bandit._core.engine.estimates.first.forest.__init__(1, 2)
+    bandit._core.engine.estimates.first.forest.clear()
     assert corrected < 0.75 * error(bandit, x[:300], truth[:300])
 
 

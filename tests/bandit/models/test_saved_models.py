@@ -50,6 +50,7 @@ def beliefs(model, arms=ARMS, columns=COLUMNS):
     round = Round()
     round.x, round.allowed = np.full((1, columns), 0.5), np.ones(arms, bool)
     round.mean, round.width = np.zeros((2, 8, arms))
+    round.trials = np.zeros(arms)
     round.direction, round.memory = 1, 5000
     model.predict_round(round)
     for round.focus in range(arms):
@@ -98,6 +99,8 @@ def test_an_edited_document_is_refused_or_harmless(prototype):
     document = dump(model)
     for holder, key in list(places(document)):
         value = holder[key]
+        if value is None:
+            continue
         cut = [np.delete(value, 0, axis) for axis in range(np.ndim(value)) if np.size(value)]
         for edited in (*cut, value + 10**6, value - 10**6, None):
             holder[key] = edited
@@ -121,7 +124,7 @@ def test_a_corrected_value_leaves_no_trace(prototype):
     np.testing.assert_allclose(beliefs(wrong), beliefs(right), atol=0.15)
 
 
-@pytest.mark.parametrize("step", ["accumulate", "_install", "fit_forest"])
+@pytest.mark.parametrize("step", ["accumulate", "_posterior", "grow_arm"])
 def test_a_refit_that_fails_loses_nothing(step, monkeypatch):
     def fail(*_):
         raise MemoryError
@@ -172,5 +175,6 @@ def test_an_old_model_keeps_what_it_had_learned(name):
             round = Round()
             round.x, round.allowed = x, np.ones(layout[0], bool)
             round.mean, round.width = np.zeros((2, 8, layout[0]))
+            round.trials = np.zeros(layout[0])
             model.predict_round(round)
             assert round.mean[0, : len(clicks)] == pytest.approx(clicks, abs=1e-3)

@@ -72,29 +72,41 @@ def _take(fields: Fields, *names: str) -> Fields:
 
 
 def _bayes(old: Fields) -> Fields:
-    shape, overall, changes = old["count"].shape, old["overall"], old["changes"].fields
-    no_forest = {"trust": np.zeros(shape[0]), "nodes": np.zeros((0, 4)), "first": np.full(shape, -1), "tried": 0}
+    shape, overall, changes, clock = (
+        old["count"].shape,
+        old["overall"],
+        old["changes"].fields,
+        old["history"].fields["clock"],
+    )
+    history, time = _history(old["history"].fields)
+    kept, rows = history["kept"], history["rows"]
+    # The moments were last faded at `faded`, and hold the rows before `folded` that came after their arm's restart.
+    kept["weight"] *= np.exp((time - old["faded"]) / old["memory"])[:, None]
+    kept["weight"] *= time[:, None] >= changes["restart"].T[kept["arm"]]
+    kept["pending"] = kept["weight"] * (np.arange(rows - len(time), rows) >= old["folded"])[:, None]
+    history["unit"] *= np.exp((clock - old["faded"]) / old["memory"])
+    third = overall[:, 4] if overall.shape[1] > 4 else np.zeros(shape[0])
     return {
-        **_take(old, "count", "residual", "origin", "weights", "diagonal", "root"),
-        **_take(old, "next_refit", "solved", "faded", "chosen"),
+        **_take(old, "count", "residual", "origin", "weights", "diagonal", "root", "next_refit", "solved", "chosen"),
         "positive_value": old["top"],
-        "accumulated": old["folded"],
+        "task": 0,
+        "reviewed": old["folded"],
         "gradient": old.get("pull", np.zeros_like(old["weights"])),
         "n_pending": old.get("waiting", np.zeros(shape, int)),
-        "history": _history(old["history"].fields),
+        "history": history,
         "basis": _basis(old["basis"].fields),
-        "overall": {
-            "count": overall[:, 0],
-            "mean": overall[:, 1],
-            "variance": overall[:, 2],
-            "third": overall[:, 4] if overall.shape[1] > 4 else np.zeros(shape[0]),
-        },
+        "draft_basis": None,
+        "overall": _overall(kept["y"], overall[:, 0], overall[:, 1], overall[:, 2], third),
         "changes": {
-            **_take(changes, "since", "restarted", "drops", "streak", "restart"),
+            **_take(changes, "drops", "streak"),
             "cusum": changes["lean"],
+            "since": np.maximum(changes["since"] + rows - clock - 1, 0),
+            "alarms": np.zeros(shape[0]),
+            "recent": np.ones(shape),
+            "found": np.full(shape, -1),
             "retrial": changes.get("retrial", np.zeros(shape)),
         },
-        "forest": _take(old["forest"].fields, *no_forest) if "forest" in old else no_forest,
+        "forest": _forest(old["forest"].fields if "forest" in old else None, shape),
         "regressions": [
             _take(each.fields, "logistic", "moments", "count", "own", "common") | {"cosine": each.fields["likeness"]}
             for each in old["evidence"]
@@ -102,13 +114,38 @@ def _bayes(old: Fields) -> Fields:
     }
 
 
-def _fitted(old: Fields) -> Fields:
+def _forest(old: Fields | None, shape: tuple[int, int]) -> Fields:
+    """An arm had 32 trees, which serve until the next are grown."""
+    old = old or {"trust": np.zeros(shape[0]), "nodes": np.zeros((0, 4)), "first": np.full(shape, -1), "tried": 0}
+    size, grown = np.zeros(shape, int), old["first"] >= 0
+    size[grown] = np.diff(old["first"][grown], append=len(old["nodes"]))
     return {
-        **_take(old, "due", "taken", "rows", "overall_mean", "overall_spread", "next_review", "chosen", "reviewed"),
-        "overall_third": old.get("overall_third", 0.0),
+        **_take(old, "trust", "nodes"),
+        **{name: np.zeros(shape) for name in ("products", "squares", "variance")},
+        "size": size,
+        "trees": 32,
+        "tried": np.full(shape[0], old["tried"]),
+        "growing": np.zeros(shape[0], bool),
+    }
+
+
+def _overall(y: np.ndarray, *moments: Any) -> Fields:
+    return dict(zip(("count", "mean", "variance", "third"), map(np.atleast_1d, moments), strict=True)) | {
+        "low": np.fmin.reduce(y, initial=np.inf),
+        "high": np.fmax.reduce(y, initial=-np.inf),
+        "fence": np.full(y.shape[1], 20.0),
+    }
+
+
+def _fitted(old: Fields) -> Fields:
+    history, _ = _history(old["history"].fields)
+    count, variance = float(min(history["rows"], old["layout"][3])), old["overall_spread"] ** 2
+    return {
+        **_take(old, "due", "taken", "rows", "next_review", "chosen", "reviewed"),
+        "overall": _overall(history["kept"]["y"], count, old["overall_mean"], variance, old.get("overall_third", 0.0)),
         "n_errors": old["errors"][:, 0],
         "squared_errors": old["errors"][:, 1],
-        "history": _history(old["history"].fields),
+        "history": history,
         "basis": _basis(old["basis"].fields),
     }
 
@@ -118,11 +155,12 @@ def _trees(old: Fields) -> Fields:
     return _take(old, "threshold", "leaf") | {"n_trees": old["planted"], "feature": old["feature"] * in_use}
 
 
-def _history(old: Fields) -> Fields:
-    length = len(old["arm"])
-    order = np.arange(max(old["rows"] - length, 0), old["rows"]) % length
-    kept = {name: old[name][order] for name in ("x", "arm", "y", "time")} | {"number": np.full(len(order), -1)}
-    return _take(old, "rows", "capacity") | {"n_observed": old["observed"], "kept": kept}
+def _history(old: Fields) -> tuple[Fields, np.ndarray]:
+    """Also returns each row's time, which counted the values of the most observed outcome."""
+    order = np.arange(max(old["rows"] - len(old["arm"]), 0), old["rows"]) % len(old["arm"])
+    kept = {name: old[name][order] for name in ("x", "arm", "y")} | {"number": np.full(len(order), -1)}
+    kept |= {name: 1.0 * ~np.isnan(kept["y"]) for name in ("weight", "pending")}
+    return _take(old, "rows", "capacity") | {"unit": np.ones(old["y"].shape[1]), "kept": kept}, old["time"][order]
 
 
 def _basis(old: Fields) -> Fields:

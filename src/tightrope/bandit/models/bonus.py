@@ -1,8 +1,8 @@
-"""A few unlucky outcomes can hide an arm's merit for good. These widen the objective's bounds against that."""
-
-import math
+"""A gain such as a sale is rare, and an arm that has yet to meet one seems both poor and free of noise."""
 
 from tightrope._jit.compiling import inlined
+
+_RULE_OF_THREE = 3.0  # a gain is all but sure to have come within this many times the trials that it usually takes
 
 
 @inlined
@@ -12,18 +12,12 @@ def rarity_of(third: float, variance: float) -> float:
 
 
 @inlined
-def trials_due(n_observed: float, arms: int, rarity: float) -> float:
-    """How many of the outcomes n_observed each arm should have had. A trial for a rare gain says less."""
-    return min(1.2 * math.sqrt(n_observed * (1 + rarity / 4)), 0.5 * n_observed / arms)
-
-
-@inlined
-def starvation(due: float, count: float) -> float:
-    """The factor on an arm's leverage."""
-    return max(due / (count + 1), 1.0)
+def widening(count: float, rarity: float) -> float:
+    """The factor on an arm's leverage. The normal approximation is too narrow until it has met several gains."""
+    return 1 + _RULE_OF_THREE * rarity / (count + 1)
 
 
 @inlined
 def least_noise(variance: float, count: float, rarity: float) -> float:
-    """An arm that has yet to meet a rare gain seems free of noise. By the rule of three, that lasts 3·rarity trials."""
-    return variance - count * (variance / (3 * rarity + 1e-9))
+    """The overall variance at first, falling to 0 by when the arm should have met a gain."""
+    return variance - count * (variance / (_RULE_OF_THREE * rarity + 1e-9))

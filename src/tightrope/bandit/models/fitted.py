@@ -6,7 +6,6 @@ from typing import ClassVar
 import numpy as np
 
 from tightrope._jit.compiling import inlined
-from tightrope._jit.moments import spread
 from tightrope._jit.simd import aligned, padded
 from tightrope._jit.state import Int, Ints, Real, Reals, Reals2, Singles, python_step, step
 from tightrope._persist.schema import Each, Entry, Part, Sizes, expect, reals, wholes
@@ -14,14 +13,16 @@ from tightrope._utils.arrays import grown
 from tightrope.bandit.models.base import Layout, Model
 from tightrope.bandit.models.basis.expansion import Basis, expand
 from tightrope.bandit.models.basis.selection import is_stale, linear_basis
-from tightrope.bandit.models.bonus import least_noise, rarity_of, starvation, trials_due
+from tightrope.bandit.models.bonus import least_noise, rarity_of, widening
 from tightrope.bandit.models.history import History, remember
+from tightrope.bandit.models.overall import Overall, admit, limit_unit
 from tightrope.bandit.round import Observation, Round
 
 FEWEST = 12  # an arm with fewer rows is predicted by their mean
 _GROWTH = 0.3  # an arm is refitted when this fraction of its rows is new, or too old
 _ROWS, _CELLS = 8192, 2**23  # kept for one arm; numbers kept for all of them
 _DIMENSIONS = 12  # a fit is taken to have at most this many free parameters, for its width
+_UNTRIED = 10.0  # the width of an arm with no rows, in standard deviations of the outcome
 
 
 class Fitted(Model):
@@ -45,9 +46,8 @@ class Fitted(Model):
     squared_errors: Reals
     centre: Reals2
     precision: Reals2
-    overall_mean: Real
-    overall_spread: Real
-    overall_third: Real  # moment
+    overall: Overall
+    memory: Real
 
     layout: tuple[int, np.ndarray, np.ndarray, float]
     rows: list[np.ndarray]  # each arm's rows at its last fit: time, value, then the features
@@ -62,8 +62,7 @@ class Fitted(Model):
         "basis": Part(),
         "rows": Each("arms", reals("length width", missing=True)),
         **dict.fromkeys(("n_errors", "squared_errors"), reals("arms", at_least=0)),
-        **dict.fromkeys(("overall_mean", "overall_third"), reals()),
-        "overall_spread": reals(at_least=1e-200),
+        "overall": Part(),
         **dict.fromkeys(("next_review", "chosen", "reviewed"), wholes()),
     }
 
@@ -91,8 +90,9 @@ class Fitted(Model):
         if not len(self.due):
             self.basis, self.history, self.phi = Basis(), History(1), aligned(padded(1))
             self.rows, self.taken, self.chosen, self.reviewed = [], np.zeros(0, int), 0, 0
-            self.next_review, self.overall_spread = FEWEST, 1.0
+            self.next_review, self.overall = FEWEST, Overall(1)
         self.layout = arms, layout.labels, layout.of_action & self.products, layout.memory
+        self.memory = layout.memory
         self.history.make_room(self.next_review, columns)
         self.rows = (self.rows + [np.zeros((0, 2))] * arms)[:arms]
         self.rows = [grown(rows, len(rows), 2 + columns, fill=np.nan) for rows in self.rows]
@@ -102,23 +102,13 @@ class Fitted(Model):
         self.centre, self.precision = (grown(a, arms, len(self.basis.kinds)) for a in (self.centre, self.precision))
 
     def revise(self, number: int, outcome: int, action: int, old: float, new: float) -> None:
-        history = self.history
-        if outcome != self.outcomes[0] or (at := history.revise(number, 0, new)) < 0:
-            return
-        arm = int(history.arm[at])
-        rows = self.rows[arm]
-        if (found := rows[:, 0] == history.time[at]).any():  # it is in the arm's fit
-            rows[found, 1] = new
-            if (new - old) ** 2 > self.squared_errors[arm] / 4:  # and in much of its error
-                self.n_errors[arm] = self.squared_errors[arm] = 0
-            self._measure_all()
-            self._fit_arms([arm])
-        else:
-            self._measure_all()
+        for at in self.history.find(number) if outcome == self.outcomes[0] else ():
+            self._replace(at, new)
 
     @step
     def update_from(self, observation: Observation) -> None:
-        if remember(self.history, observation, self.outcomes, observation.arm):
+        admit(self.overall, 0, observation.values[self.outcomes[0]], self.count[observation.arm], self.memory)
+        if remember(self.history, observation, self.overall.values, observation.arm):
             self.due[observation.arm] -= 1
         if self.due[observation.arm] <= 0 or self.history.rows >= self.next_review:
             self.refit(observation)
@@ -126,7 +116,10 @@ class Fitted(Model):
     @python_step
     def refit(self, observation: Observation) -> None:
         self.history.make_room(self.history.rows + 1, self.history.x.shape[1])
-        self._measure_all()
+        history = self.history
+        at = self.overall.wild_in_hindsight(0, history.y[: history.rows, 0], history.arm, self.outcomes[0] == 0)
+        if at >= 0:
+            self._replace(at, np.nanmedian(history.y[: history.rows, 0]))
         basis, arms = self._review() if self.history.rows >= self.next_review else (self.basis, [observation.arm])
         for arm in arms:
             self._take_rows(arm)
@@ -136,19 +129,21 @@ class Fitted(Model):
             self._use(basis)
         self._fit_arms(arms)
 
-    def _measure_all(self) -> None:
-        values = self.history.y[: self.history.rows, 0]
-        self.overall_mean, self.overall_spread = values.mean(), spread(values.var(), values.mean())
-        gaps = values - self.overall_mean
-        self.overall_third = np.mean(gaps * gaps * gaps)  # `** 3` is many times slower
+    def _replace(self, at: int, value: float) -> None:
+        """Put a value in place of a stored one."""
+        history, arm = self.history, int(self.history.arm[at])
+        rows, old, history.y[at, 0] = self.rows[arm], history.y[at, 0], value
+        self.overall.recompute(0, history.y[: history.rows, 0])
+        if (found := rows[:, 0] == history.rows - (history.rows - 1 - at) % history.capacity).any():
+            rows[found, 1] = value
+            if (value - old) ** 2 > self.squared_errors[arm] / 4:  # it made up much of the arm's error
+                self.n_errors[arm] = self.squared_errors[arm] = 0
+            self._fit_arms([arm])
 
     def _use(self, basis: Basis) -> None:
         size = len(basis.kinds)
-        self.basis, self.phi, (self.centre, self.precision) = (
-            basis,
-            aligned(padded(size)),
-            np.zeros((2, len(self.rows), size)),
-        )
+        phi, (self.centre, self.precision) = aligned(padded(size)), np.zeros((2, len(self.rows), size))
+        self.basis, self.phi = basis, phi
 
     def _fit_arms(self, arms: list[int]) -> None:
         for arm in arms:
@@ -178,13 +173,14 @@ class Fitted(Model):
             if basis is not self.basis
             or self.due[arm] <= 0
             or history.rows - self.taken[arm] > history.capacity / 2  # before the history drops its new rows
-            or (rows[:, 0] <= history.clock - layout.memory).sum() > _GROWTH * len(rows)
+            or (rows[:, 0] <= history.rows - layout.memory).sum() > _GROWTH * len(rows)
         ]
 
     def _take_rows(self, arm: int) -> None:
         """Score the present fit on the arm's new rows, then add them to its own and drop the oldest."""
         sample, rows = self.history.since(self.taken[arm]), self.rows[arm]
-        new = np.column_stack([part[sample.arm == arm] for part in (sample.time, sample.y, sample.x)])
+        time = np.arange(1 - len(sample.arm), 1) + self.history.rows
+        new = np.column_stack([part[sample.arm == arm] for part in (time, sample.y, sample.x)])
         if len(new) and len(rows):
             errors = new[:, 1] - self.fitted(arm, self.basis.matrix(new[:, 2:]))
             fading = math.exp(-2 * len(new) / max(len(rows), FEWEST))
@@ -192,7 +188,7 @@ class Fitted(Model):
             self.squared_errors[arm] = fading * self.squared_errors[arm] + errors @ errors
         most = min(_ROWS, max(_CELLS // (len(self.rows) * rows.shape[1]), 64))
         rows = np.concatenate([rows, new])[-most:]
-        self.rows[arm] = rows = rows[rows[:, 0] > self.history.clock - self.layout[-1]]
+        self.rows[arm] = rows = rows[rows[:, 0] > self.history.rows - self.layout[-1]]
         self.taken[arm], self.due[arm] = self.history.rows, max(_GROWTH * len(rows), 1)
 
     def _summarise(self, arm: int) -> None:
@@ -207,7 +203,7 @@ class Fitted(Model):
 @inlined
 def noise(model: Fitted, arm: int) -> float:
     """An arm's error variance. Until it has errors of its own, the outcome's overall variance stands in."""
-    stand_in = model.overall_spread**2 / max(model.count[arm] / FEWEST, 1.0)
+    stand_in = model.overall.scale[0] / max(model.count[arm] / FEWEST, 1.0)
     return float((model.squared_errors[arm] + stand_in) / (model.n_errors[arm] + 0.5))
 
 
@@ -215,16 +211,23 @@ def noise(model: Fitted, arm: int) -> float:
 def outline(model: Fitted, round: Round, action: int) -> int:
     """Set an action's width, and its mean as if there were no fit. Returns its arm. `phi` must hold its design."""
     arm, outcome = 0 if round.shared else action, model.outcomes[0]
+    if outcome == 0:
+        round.trials[action] = 0
+        limit_unit(model.overall, 0, round)
     if model.count[arm] == 0:
-        round.mean[outcome, action], round.width[outcome, action] = model.overall_mean, 10 * model.overall_spread
+        round.mean[outcome, action], round.width[outcome, action] = (
+            model.overall.mean[0],
+            _UNTRIED * math.sqrt(model.overall.scale[0]),
+        )
         return arm
     leverage, phi, centre, precision = 1 / model.count[arm], model.phi, model.centre[arm], model.precision[arm]
     for j in range(len(centre)):
         leverage += (phi[j] - centre[j]) ** 2 * precision[j]
-    error, variance, count = noise(model, arm), model.overall_spread**2, model.count[arm]
+    error, variance, count = noise(model, arm), model.overall.scale[0], model.count[arm]
     if outcome == 0:
-        rarity = rarity_of(round.direction * model.overall_third, variance)
-        leverage *= starvation(trials_due(min(model.history.rows, round.memory), len(model.count), rarity), count)
+        rarity = rarity_of(round.direction * model.overall.third[0], variance)
+        round.trials[action] = count
+        leverage *= widening(count, rarity)
         error = max(error, least_noise(variance, count, rarity))
     round.mean[outcome, action], round.width[outcome, action] = model.level[arm], math.sqrt(error * leverage)
     return arm

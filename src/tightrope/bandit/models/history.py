@@ -5,19 +5,20 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from tightrope._jit.compiling import inlined
-from tightrope._jit.state import Int, Ints, Reals2, State
+from tightrope._jit.state import Int, Ints, Real, Reals, Reals2, State
 from tightrope._persist.schema import Entry, Sizes, expect, expect_fields, reals, wholes
 from tightrope._utils.arrays import grown
 from tightrope.bandit.round import Observation
 
-_ROWS, _CELLS = 8192, 2**23
+MOST_ROWS, MOST_CELLS = 8192, 2**23
 
 
 class Sample(NamedTuple):
     x: np.ndarray
     arm: np.ndarray
     y: np.ndarray  # (rows, outcomes): NaN where not observed
-    time: np.ndarray  # on the history's clock
+    weight: np.ndarray  # (rows, outcomes): what forgetting has left of each value
+    pending: np.ndarray  # the part of that weight that the model has yet to add to its sums
     number: np.ndarray  # of the decision
 
 
@@ -26,7 +27,8 @@ class _SampleEntry:
         "x": reals("kept inputs", missing=True),
         "arm": wholes("kept", below="arms"),
         "y": reals("kept outcomes", missing=True),
-        "time": wholes("kept"),
+        "weight": reals("kept outcomes", at_least=0),
+        "pending": reals("kept outcomes", at_least=0),
         "number": wholes("kept", at_least=-1),
     }
 
@@ -43,23 +45,29 @@ class History(State):
 
     rows: Int  # ever added
     capacity: Int
-    clock: Int  # the count of the most observed outcome
-    n_observed: Ints
+    growth: Real  # each value weighs this much more than its outcome's last
+    unit: Reals  # the weight of each outcome's last value
     x: Reals2
     arm: Ints
     y: Reals2
-    time: Ints
+    weight: Reals2
+    pending: Reals2
     number: Ints
 
     _schema: ClassVar[dict[str, Entry]] = {
-        "rows": wholes(),
-        "capacity": wholes(at_least=1, below=_ROWS + 1),
-        "n_observed": wholes("outcomes"),
         "kept": _SampleEntry(),
+        "rows": wholes(),
+        "capacity": wholes(at_least=1, below=MOST_ROWS + 1),
+        "unit": reals("outcomes", at_least=1),
     }
 
-    def __init__(self, outcomes: int, capacity: int = _ROWS) -> None:
-        self.n_observed, self.y, self.capacity = np.zeros(outcomes, int), np.zeros((0, outcomes)), capacity
+    def __init__(self, outcomes: int) -> None:
+        self.capacity, self.growth, self.unit = MOST_ROWS, 1, np.ones(outcomes)
+        self.y, self.weight, self.pending = np.zeros((3, 0, outcomes))
+
+    @property
+    def is_whole(self) -> bool:
+        return self.rows <= self.capacity
 
     @property
     def kept(self) -> Sample:
@@ -67,63 +75,63 @@ class History(State):
 
     @kept.setter
     def kept(self, sample: Sample) -> None:
-        expect(len(sample.arm) == min(self.rows, self.capacity), "as many stored rows as there is room for")
-        shift = self.rows % self.capacity if self.rows > self.capacity else 0
-        self.x, self.arm, self.y, self.time, self.number = (np.roll(part, shift, 0) for part in sample)
+        self._set(list(sample))
 
     def _restored(self, sizes: Sizes) -> None:
-        self.clock = self.n_observed.max(initial=0)
-        expect((self.time <= self.clock).all(), "no row from the future")
-
-    def revise(self, number: int, i: int, value: float) -> int:
-        """Replace a decision's value of one outcome. Returns its place in the ring, or -1 if it is not kept."""
-        found = np.flatnonzero((self.number[: self.rows] == number) & ~np.isnan(self.y[: self.rows, i]))
-        if not len(found):
-            return -1
-        at = int(found[np.argmax(self.time[found])])
-        self.y[at, i] = value
-        return at
+        expect(len(self.arm) == min(self.rows, self.capacity), "as many stored rows as there is room for")
+        self._set([np.roll(getattr(self, name), self.rows, 0) for name in Sample._fields])
 
     def make_room(self, rows: int, columns: int) -> None:
         """Be ready for `rows` rows in all, of this width."""
-        if not self.rows:
-            self.capacity = min(self.capacity, max(_CELLS // max(columns, 1), 1))
-        if len(self.arm) < min(rows, self.capacity) or columns != self.x.shape[1]:
-            length = max(min(2 * rows, self.capacity), len(self.arm))
-            self.x, self.y, self.arm, self.time, self.number = (
-                grown(self.x, length, columns, fill=np.nan),
-                grown(self.y, length, self.y.shape[1]),
-                *(grown(column, length) for column in (self.arm, self.time, self.number)),
-            )
+        if self.is_whole:
+            self.capacity = max(min(self.capacity, MOST_CELLS // max(columns, 1)), self.rows, 1)
+        if len(self.arm) < min(rows, self.capacity) or len(self.arm) > self.capacity or columns != self.x.shape[1]:
+            length = min(max(4 * rows, len(self.arm)), self.capacity)
+            others = [getattr(self, name) for name in Sample._fields[1:]]
+            self._set([grown(self.x, length, columns, fill=np.nan), *(grown(a, length, *a.shape[1:]) for a in others)])
+
+    def places(self, row: int = 0) -> np.ndarray:
+        """Where in the ring the rows from this one on lie, oldest first, as far as they are kept."""
+        places = np.arange(max(row, self.rows - self.capacity), self.rows)
+        return places if self.is_whole else places % self.capacity
+
+    def at(self, places: np.ndarray) -> Sample:
+        return Sample(*(getattr(self, name).take(places, 0) for name in Sample._fields))
 
     def since(self, row: int) -> Sample:
-        """The rows from this one on that are still kept, oldest first."""
-        length, first = len(self.arm), max(row, self.rows - len(self.arm))
-        start, stop = first % length, first % length + self.rows - first
-        arrays = self.x, self.arm, self.y, self.time, self.number
-        if stop <= length:  # views, which are good until the next observation
-            return Sample(*(array[start:stop] for array in arrays))
-        return Sample(*(np.concatenate([array[start:stop], array[: stop - length]]) for array in arrays))
+        return self.at(self.places(row))
+
+    def spread_out(self, most: int) -> Sample:
+        """At most this many rows, evenly spaced."""
+        places = self.places()
+        return self.at(places[np.linspace(0, len(places) - 1, min(len(places), most)).astype(int)])
+
+    def find(self, number: int) -> np.ndarray:
+        """The places of a decision's rows. Its outcomes may have come apart."""
+        places = self.places()
+        return np.asarray(places[self.number[places] == number])
+
+    def _set(self, arrays: list[np.ndarray]) -> None:
+        for name, array in zip(Sample._fields, arrays, strict=True):
+            setattr(self, name, array)
 
 
 @inlined
-def remember(history: History, observation: Observation, outcomes: np.ndarray, arm: int) -> bool:
-    """Keep an observation, if it has any of these outcomes."""
-    if history.rows == len(history.arm) < history.capacity:  # the last attempt to make room failed
-        return False
-    any_observed = False
-    for i, outcome in enumerate(outcomes):
-        if not np.isnan(observation.values[outcome]):
-            history.n_observed[i] += 1
-            history.clock, any_observed = max(history.clock, history.n_observed[i]), True
-    if not any_observed:
+def remember(history: History, observation: Observation, values: np.ndarray, arm: int) -> bool:
+    """Keep these values of an observation, if there are any."""
+    present = 0
+    for value in values:
+        present += not np.isnan(value)
+    if not present or history.rows == len(history.arm) < history.capacity:  # the last attempt to make room failed
         return False
     at = np.uint64(history.rows) % np.uint64(len(history.arm))
-    for i, outcome in enumerate(outcomes):
-        history.y[at, i] = observation.values[outcome]
+    for i, value in enumerate(values):
+        history.unit[i] *= 1.0 if np.isnan(value) else history.growth
+        history.y[at, i] = value
+        history.weight[at, i] = history.pending[at, i] = 0.0 if np.isnan(value) else history.unit[i]
     row = history.x[at]
     for i in range(len(row)):
         row[i] = observation.x[i]
-    history.arm[at], history.time[at], history.number[at] = arm, history.clock, observation.number
+    history.arm[at], history.number[at] = arm, observation.number
     history.rows += 1
     return True

@@ -10,6 +10,17 @@ from tightrope._utils.arrays import grown
 from tightrope.bandit.policies.base import Policy
 from tightrope.bandit.round import Round, lagrangian
 
+_FLOOR, _FLOOR_WITH_CHANGE = 0.001, 0.02
+_TEMPERATURE = 2.0  # in spreads of the objective, over the decisions so far
+_NEGLIGIBLE = -36.0  # a log-weight that rounds to nothing
+
+# A price's step is the sum of these three parts, over the root of the summed squared errors.
+_STEP_OF_PRICE, _LEAST_STEP, _EARLY_STEP = 0.1, 0.02, 0.5
+_EARLY_ROUNDS = 25.0
+_RECENCY = 3.0  # the squared errors are in effect averaged over the last 1 / this of the rounds
+_BIAS_ROUNDS, _BIAS_GAIN, _LONGEST_STEP = 30.0, 10.0, 8.0  # for errors that keep one sign
+_FRESH_AGE = 10.0
+
 
 class AutoOptimistic3(Policy):
     """Optimistic estimates, an entropy-regularised choice and an optimistic dual step, with nothing to tune."""
@@ -30,7 +41,7 @@ class AutoOptimistic3(Policy):
 
     def floor(self, memory: float) -> float:
         # A bandit that forgets expects change, and sees it only in actions that it still tries.
-        return 0.001 if memory == math.inf else 0.02
+        return _FLOOR if memory == math.inf else _FLOOR_WITH_CHANGE
 
     def resize(self, round: Round) -> None:
         for name in ("queue", "last_error", "squares", "bias", "age"):
@@ -41,7 +52,7 @@ class AutoOptimistic3(Policy):
         for r in range(len(round.price)):
             _move_price(self, round, r)
         lagrangian(round, round.probabilities)
-        softmax(round, min(round.t + 1.0, round.memory) / (2 * round.reward_unit))
+        softmax(round, min(round.t + 1.0, round.memory) / (_TEMPERATURE * round.reward_unit))
 
 
 @inlined
@@ -55,15 +66,17 @@ def _move_price(policy: AutoOptimistic3, round: Round, r: int) -> None:
         return
     age = policy.age[r] = min(policy.age[r] + 1, round.memory)
     # Early trials of dear actions would shorten every later step, so recent errors count for more.
-    policy.squares[r] += (error * error - policy.squares[r]) * 3 / (age + 2)
+    policy.squares[r] += (error * error - policy.squares[r]) * _RECENCY / (age + _RECENCY - 1)
     # Steps grow with the price, so that any height is reached, and left, in a short time.
-    rate = (0.1 * policy.queue[r] + 0.02 + 0.5 / math.sqrt(age + 25)) / math.sqrt(age * policy.squares[r] + 1)
+    rate = _STEP_OF_PRICE * policy.queue[r] + _LEAST_STEP + _EARLY_STEP / math.sqrt(age + _EARLY_ROUNDS)
+    rate /= math.sqrt(age * policy.squares[r] + 1)
     # Errors that keep one sign are not noise, and call for longer steps.
-    policy.bias[r] += (error - policy.bias[r]) / 30
-    rate *= min(max(10 * policy.bias[r] ** 2 / (policy.squares[r] + 1e-4), 1.0), 8.0, 1 + age / 30)
+    policy.bias[r] += (error - policy.bias[r]) / _BIAS_ROUNDS
+    lengthening = _BIAS_GAIN * policy.bias[r] ** 2 / (policy.squares[r] + 1e-4)
+    rate *= min(max(lengthening, 1.0), _LONGEST_STEP, 1 + age / _BIAS_ROUNDS)
     queue = max(policy.queue[r] + rate * (2 * error - policy.last_error[r]), 0.0)
     if queue * scale >= round.ceiling[r]:
-        queue, policy.age[r] = round.ceiling[r] / scale, min(age, 10.0)  # start afresh once it can be met
+        queue, policy.age[r] = round.ceiling[r] / scale, min(age, _FRESH_AGE)  # start afresh once it can be met
     policy.queue[r], policy.last_error[r] = queue, error
     # Arrears also act at once, which damps the swings of the queue.
     push = math.exp(min(max(round.arrears[r] / unit, -1.0), 1.0))
@@ -79,7 +92,7 @@ def softmax(round: Round, sharpness: float) -> None:
     close = 0
     for a in range(len(p)):
         gap = sharpness * (p[a] - best)
-        p[a] = 1.0 if allowed[a] & (gap == 0) else gap if allowed[a] & (gap > -36) else 0.0
+        p[a] = 1.0 if allowed[a] & (gap == 0) else gap if allowed[a] & (gap > _NEGLIGIBLE) else 0.0
         close += p[a] < 0
     for a in range(len(p)):  # most rounds have a clear winner, and need no exponential
         if not close:

@@ -6,6 +6,11 @@ from tightrope._jit.simd import aligned, padded
 from tightrope.bandit.models.basis.expansion import LABEL, MEDIUM, NUMBER, ROUGH, SMOOTH, Basis, rational_quadratic
 
 _DIMENSIONS = 32
+_LANDMARKS, _LANDMARKS_A_DIMENSION = 1.25, 16  # for each feature wanted; at most
+_NEGLIGIBLE = 1e-4  # an eigenvalue, relative to the largest
+_RELEVANT = 0.3  # the share of the distances that lies along the known slopes; the rest is for arms not yet understood
+_SPREAD = 0.7  # the points' variance
+_FINER = 3.0  # it is this much more in one dimension, where data are dense enough to show detail
 
 
 def add_kernel(basis: Basis, linear: np.ndarray, targets: np.ndarray, most: int) -> None:
@@ -15,18 +20,18 @@ def add_kernel(basis: Basis, linear: np.ndarray, targets: np.ndarray, most: int)
     z -= mean
     metric = _metric(basis, z, targets)
     points = z @ metric.T
-    count = min(len(z) // 2, 2 * most, 288, 16 * len(metric))
+    count = min(len(z) // 2, int(_LANDMARKS * most), _LANDMARKS_A_DIMENSION * len(metric))
     if count < 4:
         return
     landmarks = points[np.linspace(0, len(z) - 1, count).astype(int)]
     norms = (landmarks**2).sum(1)
     similarity = rational_quadratic((points**2).sum(1)[:, None] + norms - 2 * points @ landmarks.T)
     values, vectors = np.linalg.eigh(rational_quadratic(norms[:, None] + norms - 2 * landmarks @ landmarks.T))
-    kept = values > 1e-4 * values[-1]
+    kept = values > _NEGLIGIBLE * values[-1]
     whitening = vectors[:, kept] / np.sqrt(values[kept])
     features = (similarity - similarity.mean(0)) @ whitening
     variance, axes = np.linalg.eigh(features.T @ features / len(z))
-    size = min(most, int((variance > 1e-4 * variance[-1]).sum()))
+    size = min(most, int((variance > _NEGLIGIBLE * variance[-1]).sum()))
     if variance[-1] < 1e-9:
         return
     whitening = (whitening @ axes[:, ::-1][:, :size]).T
@@ -53,12 +58,14 @@ def _metric(basis: Basis, z: np.ndarray, targets: np.ndarray) -> np.ndarray:
     slopes = np.linalg.solve(covariance + 0.1 * np.eye(len(weight)), z.T @ targets / len(z))
     relevant = slopes @ slopes.T
     if (size := np.vdot(relevant, covariance)) > 1e-12:
-        stretch = 0.7 * stretch + 0.3 * relevant / size  # the rest matter for arms not yet understood
+        stretch = (1 - _RELEVANT) * stretch + _RELEVANT * relevant / size
     values, vectors = np.linalg.eigh(stretch)
     root = (vectors * np.sqrt(np.maximum(values, 0))).T
     variance, axes = np.linalg.eigh(root @ covariance @ root.T)
-    kept = np.flatnonzero(variance > 1e-4 * variance[-1])[::-1][:_DIMENSIONS]
-    return np.asarray(axes[:, kept].T @ root * weight * np.sqrt(0.7 / max(variance[kept].sum(), 1e-12)))
+    kept = np.flatnonzero(variance > _NEGLIGIBLE * variance[-1])[::-1][:_DIMENSIONS]
+    total = max(variance[kept].sum(), 1e-12)
+    spread = _SPREAD * (1 + _FINER * (variance[-1] / total) ** 2)
+    return np.asarray(axes[:, kept].T @ root * weight * np.sqrt(spread / total))
 
 
 def _padded(matrix: np.ndarray) -> np.ndarray:

@@ -15,6 +15,9 @@ _QUANTILES = [NormalDist().cdf(level) for level in _LEVELS]
 _MOST_LABELS = 256
 _MOST_PAIRS = 256
 _ENOUGH = 2048  # rows for the costlier statistics
+_SKEWED, _HEAVY_TAILED = 0.7, 6.0  # the skewness or kurtosis, beyond chance, at which a column's rank is a term too
+# A basis is stale once this share of the rows lies outside a column's range, or holds a new key or label.
+_OUTSIDE, _NEW = 0.3, 0.005
 
 
 def linear_basis(sample: Sample, layout: Layout, most: int) -> Basis:
@@ -48,7 +51,7 @@ def is_stale(basis: Basis, x: np.ndarray, layout: Layout) -> bool:
     low, high = grown(basis.usual, 2, x.shape[1], fill=np.nan)
     varied = low < high
     # A large share of the rows shows in a few hundred of them. An odd stride sees both of two alternating sources.
-    for columns, rows, share, fewest in ((varied, x[:: len(x) // 256 | 1], 0.3, 8), (~varied, x, 0.005, 4)):
+    for columns, rows, share, fewest in ((varied, x[:: len(x) // 256 | 1], _OUTSIDE, 8), (~varied, x, _NEW, 4)):
         columns = np.flatnonzero(columns & ~layout.labels)
         values = rows[:, columns]
         outside = ~np.isnan(values) & ~((low[columns] <= values) & (values <= high[columns]))
@@ -59,7 +62,7 @@ def is_stale(basis: Basis, x: np.ndarray, layout: Layout) -> bool:
         new = values[
             ~np.isnan(values) & ~np.isin(values, basis.codes) & ~((values == low[column]) & (values == high[column]))
         ]
-        if len(new) and np.unique(new, return_counts=True)[1].max() >= max(0.005 * len(x), 4):
+        if len(new) and np.unique(new, return_counts=True)[1].max() >= max(_NEW * len(x), 4):
             return True
     return False
 
@@ -76,7 +79,7 @@ def _standardise(basis: Basis, x: np.ndarray) -> None:
     basis.scale, basis.reach = 1 / (deviation * np.maximum(high - low, 1e-290)), 2 / deviation + 2
     skew, kurtosis = (squares * z).sum(0) / count / deviation**3, (squares**2).sum(0) / count / deviation**4
     chance = np.sqrt(6 / count)
-    skewed = np.flatnonzero((abs(skew) > 0.7 + 2 * chance) | (kurtosis > 6 + 4 * chance))
+    skewed = np.flatnonzero((abs(skew) > _SKEWED + 2 * chance) | (kurtosis > _HEAVY_TAILED + 4 * chance))
     skewed = skewed[[len(np.unique(x[present[:, i], i])) > 3 for i in skewed]]
     basis.rank_column = basis.number_column[skewed]
     basis.knots, basis.scores = np.zeros((2, len(skewed), len(_LEVELS)))
@@ -125,9 +128,8 @@ def _reduce(basis: Basis, x: np.ndarray, size: int) -> None:
     mean = terms.mean(0)
     centred = terms - mean
     size = min(size, len(x))
-    span = np.linalg.qr(centred.T @ (centred @ (centred.T @ np.random.default_rng(0).normal(size=(len(x), size - 1)))))[
-        0
-    ]
+    sketch = centred.T @ np.random.default_rng(0).normal(size=(len(x), size - 1))
+    span, _ = np.linalg.qr(centred.T @ (centred @ sketch))
     components = aligned(size, len(basis.terms))
     components[1:, : len(mean)] = span.T
     components[:, 0] = 1, *(-span.T @ mean)

@@ -1,4 +1,4 @@
-"""Notice that an arm's outcome has changed, so that its old evidence can be dropped at once."""
+"""Notice that an arm's outcome has changed, so that old evidence can be dropped at once."""
 
 import math
 from typing import ClassVar
@@ -7,50 +7,60 @@ import numpy as np
 
 from tightrope._jit.arrays import add_up
 from tightrope._jit.compiling import inlined
-from tightrope._jit.state import Flags2, Reals2, Reals3, State
-from tightrope._persist.schema import Entry, flags, reals
+from tightrope._jit.state import Ints2, Reals, Reals2, Reals3, State
+from tightrope._persist.schema import Entry, reals, wholes
 from tightrope._utils.arrays import grown
 
 # An arm has changed when its errors lean one way by more than this, beyond an allowance, in standard deviations.
 _ALARM, _ALLOWANCE = 30.0, 0.3
-_CERTAIN = 14.0  # nats
+_LARGEST_SURPRISE = 3.0
+_RECENT = 100  # errors over which an arm's present noise is measured
+# A value under this share of its prediction is a drop. A run of drops that is this unlikely, in nats, is a change.
+_DROP, _CERTAIN = 0.25, 14.0
+_RARE, _COMMON = 2, 0.05  # drops mean nothing under an arm with more runs than this, or where this share of values drop
 _STREAK = 2
 RETRIALS = 4  # decisions; waiting for the retrial's outcome instead would repeat it until then
 
 
 class Changes(State):
-    """Arrays are by outcome, then by arm. Times are on the history's clock."""
+    """Arrays are by outcome, then by arm. Times are counted in the history's rows."""
 
-    cusum: Reals3  # CUSUM statistics, upward and downward
+    alarms: Reals  # (outcomes,): the changes so far, faded
+    cusum: Reals3  # upward and downward
+    recent: Reals2  # mean square of the surprises
     drops: Reals2  # runs of values far below their prediction
     streak: Reals2  # how unlikely the current run is, in nats
     retrial: Reals2  # the count of decisions up to which the arm's level is in doubt
     since: Reals3  # when each statistic, and the streak, last stood at zero
-    restart: Reals2  # the time from which the arm's evidence counts
-    restarted: Flags2  # since the last refit
+    found: Ints2  # when a change came that the next refit must act on, or -1
 
     _schema: ClassVar[dict[str, Entry]] = {
+        "alarms": reals("outcomes", at_least=0),
         "cusum": reals("outcomes arms 2", at_least=0),
-        "since": reals("outcomes arms 3"),
-        "restarted": flags("outcomes arms"),
-    } | dict.fromkeys(("drops", "streak", "retrial", "restart"), reals("outcomes arms"))
+        "since": reals("outcomes arms 3", at_least=0, below=2.0**62),
+        "found": wholes("outcomes arms", at_least=-1),
+    } | dict.fromkeys(("recent", "drops", "streak", "retrial"), reals("outcomes arms"))
 
     def resize(self, *shape: int) -> None:
-        for name in ("drops", "streak", "retrial", "restart", "restarted"):
+        for name in ("recent", "drops", "streak", "retrial"):
             setattr(self, name, grown(getattr(self, name), *shape))
         self.cusum, self.since = grown(self.cusum, *shape, 2), grown(self.since, *shape, 3)
+        self.alarms, self.found = grown(self.alarms, shape[0]), grown(self.found, *shape, fill=-1)
 
 
 @inlined
 def watch_errors(changes: Changes, i: int, arm: int, surprise: float, time: int) -> None:
-    """Page's test for a lasting change."""
-    cusum = changes.cusum[i, arm]
+    """Page's test for a lasting change. An arm may be noisier where it is used now than it has been on average."""
+    cusum, recent = changes.cusum[i, arm], changes.recent[i, arm]
+    changes.recent[i, arm] += (surprise * surprise - recent) / _RECENT
+    surprise = min(max(surprise / math.sqrt(max(recent, 1.0)), -_LARGEST_SURPRISE), _LARGEST_SURPRISE)
     for side in range(2):
         if cusum[side] == 0:
             changes.since[i, arm, side] = time
-        cusum[side] = max(cusum[side] + min(max(surprise if side else -surprise, -3.0), 3.0) - _ALLOWANCE, 0.0)
-        if cusum[side] > _ALARM:
-            changes.restart[i, arm], changes.restarted[i, arm], cusum[side] = changes.since[i, arm, side], True, 0.0
+        cusum[side] = max(cusum[side] + (surprise if side else -surprise) - _ALLOWANCE, 0.0)
+        if cusum[side] > _ALARM * (1 + changes.alarms[i]):  # where alarms are common, most are passing swings
+            changes.alarms[i] += 1
+            changes.found[i, arm], cusum[side] = changes.since[i, arm, side], 0.0
 
 
 @inlined
@@ -58,16 +68,16 @@ def watch_drops(
     changes: Changes, i: int, arm: int, value: float, predicted: float, counts: np.ndarray, time: int, t: int
 ) -> None:
     """Catch a price that has collapsed. A dear arm is tried too seldom for Page's test, so one drop earns a retrial."""
-    drops, dropped = changes.drops[i], 0 <= 4 * value < predicted
+    drops, dropped = changes.drops[i], 0 <= value < _DROP * predicted
     if dropped and changes.streak[i, arm] == 0:
         changes.since[i, arm, _STREAK] = time
         drops[arm] += 1
-    # Where drops are common, under this arm or under all of them, they mean nothing.
-    if not dropped or value == 0 or drops[arm] > 2 or counts[arm] < 3 or add_up(drops) > 2 + 0.05 * add_up(counts):
+    common = drops[arm] > _RARE or add_up(drops) > _RARE + _COMMON * add_up(counts) if dropped else True
+    if common or value == 0 or counts[arm] < 3:
         changes.streak[i, arm] = changes.retrial[i, arm] = 0.0
         return
     changes.streak[i, arm] += math.log((counts[arm] + 2) / max(drops[arm], 1.0))
     changes.retrial[i, arm] = t + RETRIALS
     if changes.streak[i, arm] > _CERTAIN:
-        changes.restart[i, arm], changes.restarted[i, arm] = changes.since[i, arm, _STREAK], True
+        changes.found[i, arm] = changes.since[i, arm, _STREAK]
         changes.streak[i, arm] = changes.retrial[i, arm] = 0.0

@@ -18,9 +18,10 @@ from tightrope.bandit.models.bayes.drift import RETRIALS
 from tightrope.bandit.models.bayes.refit import refit, resize, revise
 from tightrope.bandit.models.bayes.state import BayesState
 from tightrope.bandit.models.bayes.update import logistic, noise, update
-from tightrope.bandit.models.bonus import least_noise, rarity_of, starvation, trials_due
+from tightrope.bandit.models.bonus import least_noise, rarity_of, widening
 from tightrope.bandit.models.forest.predict import correction
 from tightrope.bandit.models.history import remember
+from tightrope.bandit.models.overall import admit, limit_unit
 from tightrope.bandit.round import Observation, Round
 
 
@@ -30,7 +31,7 @@ class Bayes(BayesState):
 
     def revise(self, number: int, outcome: int, action: int, old: float, new: float) -> None:
         if outcome in self.outcomes:
-            revise(self, number, self.outcomes.tolist().index(outcome), old, new)
+            revise(self, number, self.outcomes.tolist().index(outcome), new)
 
     @python_step
     def refit(self, _: Observation) -> None:
@@ -59,19 +60,21 @@ class Bayes(BayesState):
                 for j in range(len(root)):
                     half = dot(phi, root[j])
                     leverage += half * half
-                mean, width = round.mean[outcome, action : action + 1], round.width[outcome, action : action + 1]
                 lift = correction(self.forest, i, arm, phi) if round.shared else self.forest.latest[i, arm]
-                mean[0], width[0] = dot(phi, self.weights[i, arm]) + lift, leverage
-                _to_outcomes(self, round, i, arm, mean, width)
+                round.mean[outcome, action] = dot(phi, self.weights[i, arm]) + lift
+                round.width[outcome, action] = leverage
+                _to_outcomes(self, round, i, action, action + 1)
 
     @step
     def update_from(self, observation: Observation) -> None:
         arm = 0 if self.pooled else observation.action
-        if remember(self.history, observation, self.outcomes, arm):
+        for i, outcome in enumerate(self.outcomes):
+            admit(self.overall, i, observation.values[outcome], self.count[i, arm], self.memory)
+        if remember(self.history, observation, self.overall.values, arm):
             _look_at(self, observation.x)
-            for i, outcome in enumerate(self.outcomes):
-                if not math.isnan(observation.values[outcome]):
-                    update(self, i, arm, observation.values[outcome], observation.t)
+            for i, value in enumerate(self.overall.values):
+                if not math.isnan(value):
+                    update(self, i, arm, value, observation.t)
         if self.history.rows >= self.next_refit:
             self.refit(observation)
 
@@ -100,27 +103,28 @@ def _predict_roughly(model: Bayes, round: Round, start: int, stop: int) -> None:
         if model.forest.trust[i] > 0:
             for arm in range(len(mean)):
                 mean[arm] += correction(model.forest, i, arm, phi)
-        _to_outcomes(model, round, i, 0, mean, width)
+        _to_outcomes(model, round, i, start, stop)
 
 
 @routine
-def _to_outcomes(model: Bayes, round: Round, i: int, first: int, mean: np.ndarray, width: np.ndarray) -> None:
-    """Turn the linear predictions and leverages of the arms from `first` on into means and widths."""
+def _to_outcomes(model: Bayes, round: Round, i: int, start: int, stop: int) -> None:
+    """Turn the linear predictions and leverages of these actions into means and widths."""
+    outcome, first = model.outcomes[i], 0 if model.pooled else start
+    mean, width = round.mean[outcome, start:stop], round.width[outcome, start:stop]
     count, positive_value = model.count[i, first:], model.positive_value[i]
     overall, variance, third = model.overall.mean[i], model.overall.scale[i], model.overall.third[i]
     t, rarity = round.t, 0.0
-    if model.outcomes[i] == 0:
+    if outcome == 0:
+        limit_unit(model.overall, i, round)
         rarity = rarity_of(round.direction * third if positive_value == 0 else abs(third), variance)
-        due = trials_due(model.overall.count[i], model.count.shape[1], rarity)
         for a in range(len(mean)):
-            width[a] *= starvation(due, count[a])
+            round.trials[start + a] = count[a]
+            width[a] *= widening(count[a], rarity)
     if positive_value != 0:
         for a in range(len(mean)):
             chance = logistic(mean[a])
-            mean[a], width[a] = (
-                positive_value * chance,
-                abs(positive_value * (logistic(mean[a] + math.sqrt(width[a])) - chance)),
-            )
+            width[a] = abs(positive_value * (logistic(mean[a] + math.sqrt(width[a])) - chance))
+            mean[a] = positive_value * chance
         return
     origin, residual, retrial = model.origin[i, first:], model.residual[i, first:], model.changes.retrial[i, first:]
     for a in range(len(mean)):

@@ -1,206 +1,225 @@
-"""A Bayesian model's slow work: forget, choose the basis anew when due, and rebuild the posterior and the trees."""
+"""A Bayesian model's slow work, cut into tasks of a few milliseconds that follow one observation each.
+
+A refit reviews the link and the basis, adds the pending rows to the sufficient statistics, solves for the posterior and
+grows each arm's trees. Tasks are sized by counts and never by the clock, so runs can be repeated.
+"""
 
 import math
-from functools import cache
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from tightrope._jit.simd import aligned, padded
 from tightrope._utils.arrays import grown
+from tightrope._utils.blas import one_thread
 from tightrope.bandit.models.base import Layout
-from tightrope.bandit.models.basis.expansion import MEDIUM, ROUGH, SMOOTH, Basis
-from tightrope.bandit.models.basis.nystroem import add_kernel
-from tightrope.bandit.models.basis.selection import is_stale, linear_basis
-from tightrope.bandit.models.bayes import schedule
+from tightrope.bandit.models.basis.expansion import Basis
+from tightrope.bandit.models.bayes import renewal, schedule
 from tightrope.bandit.models.bayes.drift import Changes
-from tightrope.bandit.models.bayes.regression import Regression
-from tightrope.bandit.models.bayes.state import BayesState
-from tightrope.bandit.models.bayes.sufficient_stats import accumulate, errors, fitted, freshness, starting_fit
-from tightrope.bandit.models.forest.fit import fit_forest
+from tightrope.bandit.models.bayes.neighbours import borrowed, ranks_of
+from tightrope.bandit.models.bayes.regression import Posterior, Regression
+from tightrope.bandit.models.bayes.state import ACCUMULATE, GROW, REVIEW, SOLVE, BayesState
+from tightrope.bandit.models.bayes.sufficient_stats import accumulate, discount, errors, fade, fitted, pending_places
+from tightrope.bandit.models.bayes.update import noise
+from tightrope.bandit.models.forest.fit import grow_arm, judge
 from tightrope.bandit.models.forest.predict import Forest
-from tightrope.bandit.models.history import History, Sample
+from tightrope.bandit.models.history import History
 from tightrope.bandit.models.overall import Overall
 from tightrope.bandit.models.saving import all_or_nothing
 
-_ENTRIES = 16e6  # in all the covariances together
-_LARGEST = 512
+_LEAST_KEPT, _MOST_KEPT = 0.05, 4.0  # values that an arm's past counts as, once some arm has changed
+_FADED = 0.1  # rows that weigh less are left out of the trees
 
 
 def resize(model: BayesState, layout: Layout) -> None:
     if not len(model.positive_value):
         _start(model, len(model.outcomes))
     with all_or_nothing(model, model.history, model.changes, *model.regressions):
-        _resize(model, layout)
+        model.labels, model.of_action, model.memory = layout.labels, layout.of_action, layout.memory
+        model.history.growth, columns = math.exp(1 / layout.memory), len(layout.labels) * model.contextual
+        if columns > model.history.x.shape[1]:
+            model.next_refit = schedule.after_new_column(model)
+        model.history.make_room(max(model.next_refit, model.history.rows + 1), columns)
+        # A model that sees no features can tell named actions apart only by giving each an arm.
+        arms = layout.arms if model.contextual else max(layout.arms, layout.named)
+        model.ranks = ranks_of(layout.actions, arms)
+        if arms != model.count.shape[1]:
+            _set_arms(model, arms)
+
+
+def revise(model: BayesState, number: int, i: int, new: float) -> None:
+    """Correct a value, if its row is still stored."""
+    history = model.history
+    for at in history.find(number):
+        if not np.isnan(history.y[at, i]):
+            _replace(model, i, at, new)
+            refit(model, at_once=True)
+
+
+def refit(model: BayesState, at_once: bool = False) -> None:
+    """Do the next task; or, `at_once`, all that the posterior needs."""
+    history = model.history
+    history.make_room(history.rows + 1, history.x.shape[1])
+    parts = model, history, model.changes, model.forest, *model.regressions
+    with all_or_nothing(*parts), one_thread():
+        fade(model)
+        if (_mend(model) or at_once) and model.task != REVIEW:
+            model.task = ACCUMULATE
+        at_once = at_once or schedule.is_small(model)
+        while True:
+            model.task = (_review, _accumulate, _solve, _grow)[min(model.task, GROW)](model)
+            if not (at_once and REVIEW < model.task < GROW):
+                break
+        model.next_refit = schedule.next_refit(model) if model.task == REVIEW else history.rows + 1
+        history.make_room(model.next_refit, history.x.shape[1])
 
 
 def _start(model: BayesState, outcomes: int) -> None:
-    model.basis, model.history, model.overall, model.changes = Basis(), History(outcomes), Overall(outcomes), Changes()
+    model.basis = model.next_basis = Basis()
+    model.history, model.overall, model.changes = History(outcomes), Overall(outcomes), Changes()
     model.positive_value = np.full(outcomes, float(model.link == "logistic"))
     model.regressions = [Regression(model.link == "logistic") for _ in range(outcomes)]
-    model.accumulated = model.chosen = model.solved = model.faded = 0
-    model.next_refit = schedule.FIRST
+    model.task, model.reviewed, model.chosen, model.solved = REVIEW, 0, 0, 0
 
 
-def _resize(model: BayesState, layout: Layout) -> None:
-    model.labels, model.of_action, model.memory = layout.labels, layout.of_action, layout.memory
-    columns = len(layout.labels) * model.contextual
-    if columns > model.history.x.shape[1]:
-        model.next_refit = schedule.after_new_column(model)
-    model.history.make_room(model.next_refit, columns)
-    # A model that sees no features can tell named actions apart only by giving each an arm.
-    arms = layout.arms if model.contextual else max(layout.arms, layout.named)
-    model.arms, model.pooled = arms, arms == 1
-    if arms != model.count.shape[1]:
-        shape = len(model.outcomes), arms
-        model.count, model.residual = grown(model.count, *shape), grown(model.residual, *shape)
-        model.origin = grown(model.origin, *shape, fill=np.nan)
-        model.weights = grown(model.weights, *shape, model.weights.shape[2])  # the refit starts from them
-        model.changes.resize(*shape)
-        for regression in model.regressions:
-            regression.resize(arms)
-        model.solved, model.forest = 0, Forest(*shape)
-        refit(model)
+def _set_arms(model: BayesState, arms: int) -> None:
+    shape = len(model.outcomes), arms
+    model.arms, model.pooled, model.forest, model.solved = arms, arms == 1, Forest(*shape), 0
+    model.count, model.residual = grown(model.count, *shape), grown(model.residual, *shape)
+    model.origin = grown(model.origin, *shape, fill=np.nan)
+    model.weights = grown(model.weights, *shape, model.weights.shape[2])  # the refit starts from them
+    model.changes.resize(*shape)
+    for regression in model.regressions:
+        regression.resize(arms)
+    refit(model, at_once=True)
 
 
-def revise(model: BayesState, number: int, i: int, old: float, new: float) -> None:
-    """Correct a stored value. The arm's moments are made anew from the stored rows."""
-    history = model.history
-    if (at := history.revise(number, i, new)) < 0:
-        return
-    arm, values = history.arm[at], history.kept.y[:, i]
-    model.overall.recompute(i, values[~np.isnan(values)])
-    if model.origin[i, arm] == old:
-        model.origin[i, arm] = new
-    model.changes.restarted[i, arm], model.changes.cusum[i, arm] = True, 0
-    refit(model)
+def _replace(model: BayesState, i: int, at: int, value: float) -> None:
+    """Put a value, or NaN, in place of a stored one, and learn the arm's outcome again from the stored rows."""
+    history, arm = model.history, model.history.arm[at]
+    discount(model, i, 1.0 * (np.arange(model.arms) != arm), 0)
+    history.y[at, i], values = value, history.y[: history.rows, i]
+    if math.isnan(value):
+        history.weight[at, i] = history.pending[at, i] = 0
+    model.origin[i, arm] = next(iter(values[~np.isnan(values) & (history.arm[: history.rows] == arm)]), math.nan)
+    model.overall.recompute(i, values)
+    model.changes.cusum[i, arm] = model.changes.recent[i] = model.solved = 0
 
 
-def refit(model: BayesState) -> None:
-    model.history.make_room(model.history.rows + 1, model.history.x.shape[1])
-    # BLAS on several threads is slower at these sizes, and its rounding depends on how many there are.
-    with all_or_nothing(model, model.changes, *model.regressions), _blas().limit(limits=1, user_api="blas"):
-        reshaped = _update_moments(model)
-        if reshaped or schedule.posterior_is_due(model):
-            _install(model, 2 if reshaped and model.root.size < 200_000 else 1)
-            if schedule.is_curved(model) and schedule.trees_are_due(model, reshaped):
-                _refit_forest(model)
-        model.next_refit = schedule.next_refit(model)
-        model.history.make_room(model.next_refit, model.history.x.shape[1])
+def _mend(model: BayesState) -> bool:
+    """Act on wild values, changes and a wrong link. Returns whether there were any."""
+    history, changes, mended = model.history, model.changes, False
+    for i in range(len(model.outcomes)):
+        at = model.overall.wild_in_hindsight(i, history.y[: history.rows, i], history.arm, model.outcomes[i] == 0)
+        if at >= 0:
+            _replace(model, i, at, math.nan)
+            mended = True
+        if (changes.found[i] >= 0).any():
+            _forget(model, i)
+            mended = True
+        mended |= model.link == "either" and _relink(model, i)
+    if mended:
+        changes.found, model.solved = np.full_like(changes.found, -1), 0
+    return mended
 
 
-def _update_moments(model: BayesState) -> bool:
-    """Fade them and add the new rows. Returns whether the basis changed, or some moments were made anew."""
-    history = model.history
-    layout = Layout(model.count.shape[1], model.labels, model.of_action, model.memory)
-    fresh, whole = history.since(model.accumulated), history.rows <= len(history.arm)
-    due = whole and history.rows >= 2 * model.chosen
-    renew = fresh.x.shape[1] > 0 and history.rows >= schedule.FIRST and (due or is_stale(model.basis, fresh.x, layout))
-    relinked = _relink(model, fresh)
-    anew = model.changes.restarted | relinked[:, None] | (renew and whole)  # (outcomes, arms): from all the rows kept
-    kept = history.since(0) if renew or anew.any() else fresh
-    is_fresh = np.arange(len(kept.x)) >= len(kept.x) - len(fresh.x)
-
-    before = model.basis.matrix(kept.x)
-    fits = [starting_fit(model, i, before, kept, switched) for i, switched in enumerate(relinked)]
-    after = _renew_basis(model, kept, before, layout) if renew else before
-    change = _change(before, after) if renew and not whole else None
-    fading = math.exp((model.faded - history.clock) / model.memory)
-    for i, regression in enumerate(model.regressions):
-        if anew[i].all():
-            regression.clear(after.shape[1])
-        elif fading < 1 or anew[i].any():
-            regression.fade(fading * ~anew[i])
-        if change is not None and not anew[i].all():
-            regression.convert(change)
-    accumulate(model, after, kept, fits, is_fresh | anew.take(kept.arm, 1))
-    model.changes.drops, model.changes.restarted = model.changes.drops * fading, np.zeros_like(anew)
-    model.accumulated, model.faded = history.rows, history.clock
-    return bool(renew or anew.any())
+def _forget(model: BayesState, i: int) -> None:
+    """One arm has changed, so all may have. Their past is made as uncertain as that change was large."""
+    arm = int(model.changes.found[i].argmax())
+    row = model.changes.found[i, arm]
+    places = model.history.places(row)
+    sample = model.history.at(places[model.history.arm[places] == arm])
+    found = errors(model, i, sample, fitted(model, i, model.basis.matrix(sample.x), sample))
+    seen = ~np.isnan(found.error)
+    variance = 1.0 if found.logistic else noise(model.residual[i, arm], model.count[i, arm], model.overall.scale[i])
+    kept = variance * found.hessian[seen].sum() * seen.sum() / max(found.error[seen].sum() ** 2, 1e-100)
+    discount(model, i, np.minimum(np.clip(kept, _LEAST_KEPT, _MOST_KEPT) / np.maximum(model.count[i], 1), 1), row)
 
 
-@cache
-def _blas() -> ThreadpoolController:
-    return ThreadpoolController()
+def _relink(model: BayesState, i: int) -> bool:
+    """Switch to or from the logistic link, as the values seen demand."""
+    history, before, low, high = model.history, model.positive_value[i], model.overall.low[i], model.overall.high[i]
+    if not before and not (low < high and low * high == 0 and history.is_whole):
+        return False
+    values = history.y[: history.rows, i]
+    values, value = values[~np.isnan(values)], before or low + high
+    after = value * ((values == 0) | (values == value)).all()
+    if after == before or (after and not model.residual[i].any()):
+        return False
+    model.positive_value, model.regressions = model.positive_value.copy(), list(model.regressions)
+    model.positive_value[i], model.regressions[i] = after, Regression(bool(after))
+    model.regressions[i].resize(model.arms)
+    model.regressions[i].clear(len(model.next_basis.kinds))
+    discount(model, i, np.zeros(model.arms), 0)
+    # The posterior is on the wrong scale until it is solved for. Meanwhile it holds the mean.
+    weights, chance = aligned(*model.weights.shape), (np.count_nonzero(values) + 0.5) / (len(values) + 1)
+    weights[:], weights[i] = model.weights, 0
+    mean = model.overall.mean[i] - np.nan_to_num(model.origin[i])
+    weights[i, :, 0] = math.log(chance / (1 - chance)) if after else mean
+    model.weights, model.forest = weights, Forest(*model.count.shape)
+    return True
 
 
-def _relink(model: BayesState, fresh: Sample) -> np.ndarray:
-    """Switch to or from the logistic link, as the values seen demand. Returns whether each outcome switched."""
-    before, history = model.positive_value, model.history
-    model.positive_value, model.regressions = before.copy(), list(model.regressions)
-    for i, y in enumerate(fresh.y.T if model.link == "either" else ()):
-        y = y[~np.isnan(y) & (y != 0)]
-        if before[i]:
-            model.positive_value[i] *= (y == before[i]).all()
-        elif len(y) and (y == y[0]).all() and model.residual[i].any() and history.rows <= len(history.arm):
-            every = history.y[: history.rows, i]
-            model.positive_value[i] = y[0] * np.isin(every[~np.isnan(every)], (0, y[0])).all()
-        if model.positive_value[i] != before[i]:
-            model.regressions[i] = Regression(bool(model.positive_value[i]))
-            model.regressions[i].resize(model.count.shape[1])
-    return np.asarray(model.positive_value != before)
+def _review(model: BayesState) -> int:
+    if renewal.is_due(model):
+        renewal.renew(model)
+    model.reviewed = model.history.rows
+    return ACCUMULATE
 
 
-def _renew_basis(model: BayesState, sample: Sample, before: np.ndarray, layout: Layout) -> np.ndarray:
-    most = int(np.clip(math.sqrt(_ENTRIES / model.count.size), 8, _LARGEST))
-    basis = linear_basis(sample, layout, most)
-    if model.curved and basis.linear > 1:
-        rows = np.linspace(0, len(before) - 1, min(len(before), 1024)).astype(int)
-        add_kernel(
-            basis, basis.matrix(sample.x[rows]), _beliefs(model, before[rows]), min(_kernel_size(model), most // 2)
-        )
-    model.basis, model.chosen = basis, model.history.rows
-    return basis.matrix(sample.x)
+def _accumulate(model: BayesState) -> int:
+    places, most = pending_places(model), schedule.rows_at_once(model)
+    if len(places):
+        accumulate(model, places[:most])
+    if len(places) > most:
+        return ACCUMULATE
+    return SOLVE if model.next_basis is not model.basis or schedule.posterior_is_due(model) else REVIEW
 
 
-def _kernel_size(model: BayesState) -> int:
-    """Fewer kernel features where none have proved useful."""
-    use = np.max(
-        [regression.own + regression.common for regression in model.regressions if regression.is_informed], 0, initial=0
-    )
-    if model.history.rows < 200 or not np.ndim(use):
-        return 96
-    return 96 if use[[SMOOTH, MEDIUM, ROUGH]].max() > 0.7 else 32
-
-
-def _beliefs(model: BayesState, basis: np.ndarray) -> np.ndarray:
-    """How each arm's outcomes vary over these rows, in units of their noise, weighted by the arm's data."""
-    noise = np.where(
-        model.positive_value[:, None] != 0, 4, (model.residual + model.overall.scale[:, None]) / (model.count + 1)
-    )
-    scale = np.sqrt(model.count / np.maximum(model.count.sum(1, keepdims=True), 1) / noise)
-    beliefs = basis @ (model.weights[..., : basis.shape[1]] * scale[..., None]).reshape(scale.size, -1).T
-    beliefs = beliefs - beliefs.mean(0)
-    return np.asarray(beliefs / np.sqrt(1 + np.repeat(beliefs.var(0).reshape(scale.shape).sum(1), scale.shape[1])))
-
-
-def _change(before: np.ndarray, after: np.ndarray) -> np.ndarray:
-    """The linear function of the old basis that is closest to the new one."""
-    before = before.astype(float)
-    return np.linalg.solve(before.T @ before + 1e-3 * np.eye(before.shape[1]), before.T @ after)
-
-
-def _install(model: BayesState, passes: int) -> None:
-    size = len(model.basis.kinds)
-    shape = *model.count.shape, padded(size)
+def _solve(model: BayesState) -> int:
+    if len(places := pending_places(model)):
+        accumulate(model, places)
+    renewed, model.basis, size = model.next_basis is not model.basis, model.next_basis, len(model.next_basis.kinds)
+    shape, count, residual = (*model.count.shape, padded(size)), *np.zeros((2, *model.count.shape))
     model.weights, model.diagonal, model.root = aligned(*shape), aligned(*shape), aligned(*shape[:2], size, shape[2])
-    model.count, model.residual = np.zeros((2, *shape[:2]))
-    model.make_scratch()
-    for i, regression in enumerate(model.regressions):
-        posterior = regression.solve(model.basis.kinds, passes)
+    for i in range(len(model.regressions)):
+        posterior, count[i] = _posterior(model, i)
         model.weights[i, :, :size], model.diagonal[i, :, :size] = posterior.weights, posterior.diagonal
-        model.root[i, :, :, :size] = posterior.root
-        model.count[i], model.residual[i] = regression.count, posterior.residual
-    model.gradient, model.n_pending, model.solved = aligned(*shape), np.zeros(shape[:2], int), model.history.rows
+        model.root[i, :, :, :size], residual[i] = posterior.root, posterior.residual
+    model.count, model.residual, model.gradient = count, residual, aligned(*shape)
+    model.n_pending, urgent, model.solved = np.zeros(shape[:2], int), not model.solved, model.history.rows
+    model.make_scratch()
+    if renewed:
+        model.forest.clear()
+    model.forest.growing = schedule.trees_are_due(model, renewed or urgent)
+    return GROW if model.forest.growing.any() else REVIEW
 
 
-def _refit_forest(model: BayesState) -> None:
-    if model.basis.linear <= 3:  # for one number and its rank, the kernel is enough
-        model.forest = Forest(*model.count.shape)
-        return
-    kept = model.history.since(int(max(model.history.rows - 2 * model.memory, 0)))
-    basis, weight = model.basis.matrix(kept.x), freshness(model, kept)
-    outcomes = [errors(model, i, kept, fitted(model, i, basis, kept)) for i in range(len(model.positive_value))]
-    outcomes = [each._replace(error=each.error * weight, hessian=each.hessian * weight) for each in outcomes]
-    model.forest = fit_forest(model.forest, basis[:, : model.basis.linear], kept.arm, outcomes)
-    model.forest.tried = model.history.rows
+def _posterior(model: BayesState, i: int) -> tuple[Posterior, np.ndarray]:
+    """Also returns how many values stand behind each arm's."""
+    regression, moments = model.regressions[i], model.regressions[i].moments
+    origin = np.nan_to_num(model.origin[i]) * (not regression.logistic)
+    means = origin + moments[:, 0, -1] / np.maximum(moments[:, 0, 0], 1e-300)
+    if not len(model.ranks) or (shares := borrowed(model.ranks, regression.count, means)) is None:
+        return regression.solve(model.basis.kinds), regression.count
+    untried = np.isnan(model.origin[i])
+    model.origin[i, untried] = origin[untried] = origin[~untried].mean()
+    pooled = regression.pooled(shares, origin)
+    posterior = pooled.solve(model.basis.kinds)
+    regression.own, regression.common, regression.cosine = pooled.own, pooled.common, pooled.cosine
+    return posterior, pooled.count
+
+
+def _grow(model: BayesState) -> int:
+    history, forest, arm = model.history, model.forest, model.task - GROW
+    places = history.places()
+    places = places[(history.arm[places] == arm) & (history.weight[places][:, forest.growing] > _FADED).any(1)]
+    sample = history.at(places[-schedule.TREE_ROWS :])
+    design = model.basis.matrix(sample.x)
+    for i in np.flatnonzero(forest.growing).tolist():
+        found = errors(model, i, sample, fitted(model, i, design, sample))
+        found = found._replace(error=found.error * sample.weight[:, i], hessian=found.hessian * sample.weight[:, i])
+        grow_arm(forest, i, arm, design[:, : model.basis.linear], found)
+    if arm + 1 < model.arms:
+        return model.task + 1
+    judge(forest, history.rows)
+    return REVIEW

@@ -1,14 +1,27 @@
 """One outcome's moments under each arm, in double precision, and the posterior that they give."""
 
+import copy
 from typing import ClassVar, NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
 
 from tightrope._jit.state import State
-from tightrope._persist.schema import Entry, Sizes, expect, flags, reals
+from tightrope._persist.schema import Entry, flags, reals
 from tightrope._utils.arrays import grown
 from tightrope.bandit.models.basis.expansion import CONSTANT, KINDS, LABEL, SMOOTH
+
+# Prior variances are in units of the noise. At the first guess, each kind of entry explains about this much.
+_OF_NUMBERS, _OF_LABEL, _OF_KERNEL = 0.1, 0.1, 0.3
+_OWN = 0.3  # an arm's own variance, relative to what arms have in common: at first, and at least
+_LOG_ODDS = 4.0  # the noise of a fair coin, in log-odds
+_CONSTANT, _CONSTANT_LOG_ODDS = 0.01, 0.7  # precisions: the constant is nearly free, but log-odds have a natural scale
+_LEAST_NOISE = 1e-3  # as a share of an arm's variation, so that one exact fit does not set every arm's prior
+_LEAST_VARIANCE, _MOST_VARIANCE = 1e-3, 1e5
+_TOO_TIGHT, _MOST_PASSES = 3.0, 3
+
+# Arms share slopes while the running mean of the cosines between them is above a limit, which is lower for few arms.
+_ALIKE, _BENEFIT_OF_DOUBT, _COSINE_RATE, _FIRST_COSINE = 0.05, 0.35, 0.2, 0.1
 
 
 class Posterior(NamedTuple):
@@ -37,11 +50,8 @@ class Regression(State):
         self.logistic = logistic
         self.moments = np.zeros((0, 2, 2))  # of the basis with the outcome as one more entry
         self.count = np.zeros(0)
-        self.own, self.common = np.ones((2, KINDS))  # prior variances, relative to a first guess
-        self.cosine = 0.1  # the running mean cosine between two arms' slopes
-
-    def _restored(self, sizes: Sizes) -> None:
-        expect(sizes["augmented"] == sizes["entries"] + 1, "moments of the basis and the outcome")
+        self.own, self.common = np.outer([_OWN, 1], np.ones(KINDS))  # prior variances, relative to a first guess
+        self.cosine = _FIRST_COSINE  # the running mean cosine between two arms' slopes
 
     @property
     def is_informed(self) -> bool:
@@ -72,23 +82,34 @@ class Regression(State):
         self.moments[:, -1, -1] += squares
         self.count = self.count + counts
 
-    def solve(self, kinds: np.ndarray, passes: int) -> Posterior:
-        """Each pass also improves the prior for the next."""
-        guess = _first_guess(kinds) * (4 if self.logistic else 1)
-        for _ in range(passes):
-            precision = 1 / (guess * self.own[kinds])
-            precision[0] = (
-                0.7 if self.logistic else 0.01
-            )  # the constant: nearly free, but log-odds have a natural scale
-            posterior, common, common_used = self._posterior(precision, 1 / (guess * self.common[kinds]))
-            noise = self._noise(posterior.residual)
-            useful = noise > 0
-            excess = (posterior.weights[useful] / noise[useful, None] - common) ** 2
-            used = (1 - precision * posterior.diagonal[useful]).sum(0)
-            self.own = _likeliest(kinds, excess.sum(0) / guess, used, self.own)
-            self.common = _likeliest(kinds, common**2 / guess, common_used, self.common)
-            # An arm that is assumed to be just like the others is never tried where it is not.
-            self.own = np.maximum(self.own, 0.5 * self.common * (common_used.sum() > 0))
+    def pooled(self, borrowed: np.ndarray, origin: np.ndarray) -> "Regression":
+        """A copy in which each arm has these shares (arms, arms) of all the arms' data."""
+        other, shift = copy.copy(self), origin - origin.mean()
+        other.moments = _shifted(np.tensordot(borrowed, _shifted(self.moments, shift), 1), -shift)
+        other.count = borrowed @ self.count
+        return other
+
+    def solve(self, kinds: np.ndarray) -> Posterior:
+        """This also improves the prior. If that proves far too tight, it solves again."""
+        for _ in range(_MOST_PASSES):
+            before, posterior = self.own + self.common, self._solve(kinds)
+            if (self.own + self.common < _TOO_TIGHT * before).all():
+                break
+        return posterior
+
+    def _solve(self, kinds: np.ndarray) -> Posterior:
+        guess = _first_guess(kinds) * (_LOG_ODDS if self.logistic else 1)
+        precision = 1 / (guess * self.own[kinds])
+        precision[0] = _CONSTANT_LOG_ODDS if self.logistic else _CONSTANT
+        posterior, common, common_used = self._posterior(precision, 1 / (guess * self.common[kinds]))
+        noise = self._noise(posterior.residual)
+        useful = noise > 0
+        excess = (posterior.weights[useful] / noise[useful, None] - common) ** 2
+        used = (1 - precision * posterior.diagonal[useful]).sum(0)
+        self.own = _likeliest(kinds, excess.sum(0) / guess, used, _OWN * self.own)
+        self.common = _likeliest(kinds, common**2 / guess, common_used, self.common)
+        # An arm that is assumed to be just like the others is never tried where it is not.
+        self.own = np.maximum(self.own, _OWN * self.common * (common_used.sum() > 0))
         return posterior
 
     def _worth_sharing(self, slopes: np.ndarray) -> bool:
@@ -98,8 +119,8 @@ class Regression(State):
         if (pairs := lengths.sum() ** 2 - squares) <= 1e-9 * squares:
             return False
         cosine = (slopes.sum(0) @ slopes.sum(0) - squares) / pairs
-        self.cosine += 0.2 * (cosine - self.cosine)
-        return bool(self.cosine > 0.05 - 0.35 / (len(slopes) - 1))  # few arms give little evidence against
+        self.cosine += _COSINE_RATE * (cosine - self.cosine)
+        return bool(self.cosine > _ALIKE - _BENEFIT_OF_DOUBT / (len(slopes) - 1))
 
     def _noise(self, residual: np.ndarray) -> np.ndarray:
         """Each arm's standard deviation, or 0 if its data say nothing about slopes."""
@@ -107,7 +128,8 @@ class Regression(State):
         if self.logistic:
             return varies.astype(float)
         return np.asarray(
-            varies * np.sqrt(np.maximum(residual, 1e-9 * self.moments[:, -1, -1]) / np.maximum(self.count - 1, 1))
+            varies
+            * np.sqrt(np.maximum(residual, _LEAST_NOISE * self.moments[:, -1, -1]) / np.maximum(self.count - 1, 1))
         )
 
     def _posterior(self, precision: np.ndarray, shared: np.ndarray) -> tuple[Posterior, np.ndarray, np.ndarray]:
@@ -135,6 +157,14 @@ class Regression(State):
         return Posterior(weights, root, np.einsum("aij,aij->aj", root, root), residual), common, used
 
 
+def _shifted(moments: np.ndarray, shift: np.ndarray) -> np.ndarray:
+    """The moments once each arm's outcomes are higher by its shift."""
+    moments = moments.copy()
+    moments[:, :, -1] += shift[:, None] * moments[:, :, 0]
+    moments[:, -1] += shift[:, None] * moments[:, 0]
+    return moments
+
+
 def _inverse_roots(gram: np.ndarray, precision: np.ndarray) -> np.ndarray:
     """For each matrix, a root of the inverse of gram + precision."""
     root, diagonal = gram.copy(), np.arange(len(precision))
@@ -150,13 +180,13 @@ def _inverse_roots(gram: np.ndarray, precision: np.ndarray) -> np.ndarray:
 
 def _first_guess(kinds: np.ndarray) -> np.ndarray:
     """Prior variances under which each kind explains about as much as the noise does."""
-    guess = 0.3 / np.bincount(kinds, minlength=KINDS)[kinds]
-    guess[kinds == LABEL] = 0.1  # a row has one label a column, however many there are
-    guess[kinds >= SMOOTH] = 1  # kernel features, whose squares add up to at most 1
+    guess = _OF_NUMBERS / np.bincount(kinds, minlength=KINDS)[kinds]
+    guess[kinds == LABEL] = _OF_LABEL  # a row has one label a column, however many there are
+    guess[kinds >= SMOOTH] = _OF_KERNEL  # kernel features, whose squares add up to at most 1
     return np.where(kinds == CONSTANT, 1, guess)
 
 
 def _likeliest(kinds: np.ndarray, squares: np.ndarray, used: np.ndarray, before: np.ndarray) -> np.ndarray:
     """MacKay's update, held toward the first guess by a little prior weight."""
     total, count = (np.bincount(kinds, values, KINDS) for values in (squares, np.maximum(used, 0)))
-    return np.asarray(np.clip((total + np.sqrt(before)) / (count + 1), 1e-3, 1e5))
+    return np.asarray(np.clip((total + np.sqrt(before)) / (count + 1), _LEAST_VARIANCE, _MOST_VARIANCE))

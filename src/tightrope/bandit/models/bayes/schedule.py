@@ -2,51 +2,70 @@
 
 import math
 
+import numpy as np
+
 from tightrope.bandit.models.bayes.state import BayesState
 
 FIRST = 12  # observations before the first refit
+TREE_ROWS = 1536  # an arm's latest, on which its trees are grown
 
-
-def is_curved(model: BayesState) -> bool:
-    return model.curved and model.history.x.shape[1] > 0
+_GROWTH, _PLAIN_GROWTH = 0.3, 2.0  # the share by which the data grow between refits
+_FIXED_COST = 500  # of a refit, in a plain model's rounds
+_REFITS_A_MEMORY = 8
+_NEW_KEY_SHARE, _NEW_KEY_MOST = 0.05, 256  # the wait for a new key's first refit: of the rows so far; at most
+_TASK_CELLS, _SMALL_ROOTS = 2**17, 20_000  # the numbers that one task expands; those of a posterior that is quick
+_YOUNG = 2048  # rows up to which trees are grown at each refit
+_TREE_GROWTH, _IDLE_TREE_GROWTH = 0.6, 2.0  # after that: for trees in use, and for those that have been of none
 
 
 def next_refit(model: BayesState) -> int:
-    history, arms = model.history, model.count.shape[1]
+    history, arms = model.history, model.arms
     cost = arms * len(model.basis.kinds) * max(arms / 40, 0.5)  # of a refit, in rounds
     if not history.x.shape[1]:  # no features, no prior to improve
-        cost = math.inf
-    elif is_curved(model):
+        cost = 0 if len(model.ranks) else math.inf
+    elif model.curved:
         cost *= 0.3
-    # A plain model's rounds are so quick that a refit's fixed cost counts.
-    cheap = min(cost + 500, 7 * history.rows) if _is_plain(model) else min(cost, 3 * history.rows)
-    gap = max(min(_growth(model) * history.rows, model.memory / 8), min(cheap, model.memory / 2), FIRST)
-    return history.rows + math.ceil(min(gap, history.capacity))
+    cheap = min(cost + _FIXED_COST, 7 * history.rows) if _is_plain(model) else min(cost, 3 * history.rows)
+    gap = max(min(_growth(model) * history.rows, model.memory / _REFITS_A_MEMORY), min(cheap, model.memory / 2), FIRST)
+    return history.rows + math.ceil(min(gap, 0.9 * history.capacity))  # before pending rows are dropped
 
 
 def after_new_column(model: BayesState) -> int:
     """A new key counts from the next refit, so that comes as soon as the key has some rows."""
-    return min(model.next_refit, model.history.rows + min(max(model.history.rows // 20, FIRST), 256))
+    rows = model.history.rows
+    return min(model.next_refit, rows + int(np.clip(_NEW_KEY_SHARE * rows, FIRST, _NEW_KEY_MOST)))
 
 
 def posterior_is_due(model: BayesState) -> bool:
     return model.memory < math.inf or model.history.rows >= (1 + _growth(model)) * model.solved
 
 
-def trees_are_due(model: BayesState, reshaped: bool) -> bool:
-    """Trees that have been of no use are tried less and less often."""
-    history, tried = model.history, model.forest.tried
-    if model.forest.trust.any() or history.rows < 2048:
-        return reshaped or history.rows - tried >= min(tried / 4, history.capacity / 2, model.memory / 2)
-    return history.rows - tried >= min(tried, 4 * history.capacity)
+def is_small(model: BayesState) -> bool:
+    """Whether the posterior can be rebuilt in one task."""
+    return min(model.history.rows, model.history.capacity) <= rows_at_once(model) and model.root.size < _SMALL_ROOTS
+
+
+def rows_at_once(model: BayesState) -> int:
+    return _TASK_CELLS // (len(model.next_basis.kinds) + 16)
+
+
+def trees_are_due(model: BayesState, outdated: bool) -> np.ndarray:
+    """For each outcome."""
+    rows, capacity, tried = model.history.rows, model.history.capacity, model.forest.tried
+    if not model.curved or model.basis.linear <= 3:  # for one number and its rank, the kernel is enough
+        return np.zeros(len(tried), bool)
+    in_use = outdated | (rows - tried >= np.minimum(_TREE_GROWTH * tried, min(capacity, model.memory / 2)))
+    idle = rows - tried >= np.minimum(_IDLE_TREE_GROWTH * tried, 4 * capacity)
+    young = (rows < _YOUNG) & (model.outcomes == 0)
+    return np.asarray(young | np.where(model.forest.trust > 0, in_use, idle))
 
 
 def _growth(model: BayesState) -> float:
-    """The share by which the data grow between refits."""
-    return 2.0 if _is_plain(model) else 0.3
+    return _PLAIN_GROWTH if _is_plain(model) else _GROWTH
 
 
 def _is_plain(model: BayesState) -> bool:
     """A linear fit to numbers alone, or to nothing, which needs refits only to improve its prior."""
-    numbers = len(model.basis.number_column) == model.history.x.shape[1]
-    return numbers and not is_curved(model) and not model.positive_value.any()
+    columns = model.history.x.shape[1]
+    linear = len(model.basis.number_column) == columns and not (model.curved and columns)
+    return linear and not model.positive_value.any() and not len(model.ranks)

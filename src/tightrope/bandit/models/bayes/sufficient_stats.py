@@ -1,6 +1,5 @@
-"""Add a Bayesian model's stored rows to its sufficient statistics."""
+"""Keep a Bayesian model's sufficient statistics in step with the weights of its stored rows."""
 
-import math
 from itertools import pairwise
 
 import numpy as np
@@ -9,74 +8,89 @@ from tightrope.bandit.models.bayes.state import BayesState
 from tightrope.bandit.models.forest.fit import Errors
 from tightrope.bandit.models.history import Sample
 
+_LEAST_HESSIAN = 0.1  # as a share of the error, which bounds the pull of a confident miss
 
-def fitted(model: BayesState, i: int, basis: np.ndarray, sample: Sample) -> np.ndarray:
+
+def fitted(model: BayesState, i: int, design: np.ndarray, sample: Sample) -> np.ndarray:
     """The regression's prediction at each row, as it stands."""
-    weights = model.weights[i, :, : basis.shape[1]].take(sample.arm, 0)
-    return np.asarray(np.einsum("nj,nj->n", basis, weights), float)
-
-
-def starting_fit(model: BayesState, i: int, basis: np.ndarray, sample: Sample, relinked: bool) -> np.ndarray:
-    """Where a logistic outcome is approximated by a quadratic. The others need no approximation."""
-    if not model.positive_value[i] or not len(basis):
-        return np.zeros(len(basis))
-    if relinked:
-        chance = (np.nansum(sample.y[:, i]) / model.positive_value[i] + 0.5) / ((~np.isnan(sample.y[:, i])).sum() + 1)
-        return np.full(len(basis), math.log(chance / (1 - chance)))
-    return fitted(model, i, basis, sample)
+    weights = model.weights[i, :, : design.shape[1]].take(sample.arm, 0)
+    return np.asarray(np.einsum("nj,nj->n", design, weights), float)
 
 
 def errors(model: BayesState, i: int, sample: Sample, fit: np.ndarray) -> Errors:
-    y = sample.y[:, i]
-    if model.changes.restart[i].any():
-        y = np.where(sample.time >= model.changes.restart[i].take(sample.arm), y, np.nan)
+    y = np.where(sample.weight[:, i] > 0, sample.y[:, i], np.nan)
     if not model.positive_value[i]:
         return Errors(fit, y - model.origin[i].take(sample.arm) - fit, np.ones(len(y)), False)
     chance = np.clip(1 / (1 + np.exp(-np.clip(fit, -30, 30))), 1e-5, 1 - 1e-5)
     return Errors(fit, y / model.positive_value[i] - chance, chance * (1 - chance), True)
 
 
-def freshness(model: BayesState, sample: Sample) -> np.ndarray:
-    """The weight that each row has left."""
-    if model.memory == math.inf:
-        return np.ones(len(sample.time))
-    return np.asarray(np.exp((sample.time - model.history.clock) / model.memory))
+def fade(model: BayesState) -> None:
+    """Bring the weight of each outcome's last value back to 1."""
+    history, factors = model.history, 1 / model.history.unit
+    if (factors < 1).any():
+        for regression, factor in zip(model.regressions, factors, strict=True):
+            regression.fade(factor)
+        history.weight, history.pending = history.weight * factors, history.pending * factors
+        model.changes.alarms = model.changes.alarms * factors
+        history.unit, model.changes.drops = np.ones(len(factors)), model.changes.drops * factors[:, None]
 
 
-def accumulate(
-    model: BayesState, basis: np.ndarray, sample: Sample, fits: list[np.ndarray], wanted: np.ndarray
-) -> None:
-    """Add the rows that each outcome wants. Outcomes that weigh the same rows alike share the work."""
-    order = np.argsort(sample.arm.astype(np.min_scalar_type(model.count.shape[1])), kind="stable")
-    ages = freshness(model, sample)
+def discount(model: BayesState, i: int, factors: np.ndarray, row: int) -> None:
+    """Multiply the weight of each arm's values from before a row. With 0 and 0, the sums start again."""
+    history = model.history
+    weight, pending, factor = history.weight.copy(), history.pending.copy(), factors.take(history.arm)
+    later = history.places(row)
+    weight[:, i] *= factor
+    pending[:, i] *= factor
+    pending[later, i] += history.weight[later, i] - weight[later, i]
+    weight[later, i] = history.weight[later, i]
+    model.regressions[i].fade(factors)
+    history.weight, history.pending = weight, pending
+
+
+def pending_places(model: BayesState) -> np.ndarray:
+    """Oldest first."""
+    history = model.history
+    places = np.flatnonzero(history.pending @ np.ones(len(model.outcomes)))
+    return np.roll(places, -np.searchsorted(places, history.rows % history.capacity))
+
+
+def accumulate(model: BayesState, places: np.ndarray) -> None:
+    """Add these rows' pending weight. Outcomes that weigh the same rows alike share the work."""
+    history, arms = model.history, model.arms
+    places = places[np.argsort(history.arm.take(places).astype(np.min_scalar_type(arms)), kind="stable")]
+    sample = history.at(places)
+    design = current = model.next_basis.matrix(sample.x)
+    if model.next_basis is not model.basis and model.positive_value.any():
+        current = model.basis.matrix(sample.x)
     groups: list[tuple[np.ndarray, dict[int, np.ndarray]]] = []
-    for i, start in enumerate(fits):
-        fit, error, hessian, logistic = errors(model, i, sample, start)
-        if logistic:
-            hessian = np.maximum(hessian, 0.1 * abs(error))  # bounds the pull of a confident miss
-            error = fit + error / hessian
-        weights = np.where(wanted[i] & ~np.isnan(error), ages * hessian, 0)
+    for i, logistic in enumerate(model.positive_value):
+        if logistic:  # approximated by a quadratic around the present fit
+            fit, error, hessian, _ = errors(model, i, sample, fitted(model, i, current, sample))
+            hessian = np.maximum(hessian, _LEAST_HESSIAN * abs(error))
+            target, weights = fit + error / hessian, sample.pending[:, i] * np.nan_to_num(hessian)
+        else:
+            target, weights = sample.y[:, i] - model.origin[i].take(sample.arm), sample.pending[:, i]
         if not (groups and np.array_equal(weights, groups[-1][0])):
             groups.append((weights, {}))
-        groups[-1][1][i] = error
+        groups[-1][1][i] = target
     for weights, targets in groups:
-        rows, size = order if weights.all() else order[weights[order] > 0], basis.shape[1]
-        arm, arms = sample.arm.take(rows), model.count.shape[1]
-        stretches = [rows[a:b] for a, b in pairwise(np.searchsorted(arm, np.arange(arms + 1)).tolist())]
-        moments = _moments(basis, np.array(list(targets.values())), weights, stretches)
-        counts = np.bincount(arm, ages.take(rows), arms)
+        table, size = np.concatenate([design, np.transpose(list(targets.values()))], axis=1), design.shape[1]
+        moments = _moments(table, weights, sample.arm, arms)
         for j, i in enumerate(targets, size):
+            counts = np.bincount(sample.arm, sample.pending[:, i], arms)
             model.regressions[i].add(moments[:, :size, :size], moments[:, j, :size], moments[:, j, j], counts)
+    history.pending = history.pending.copy()
+    history.pending[places] = 0
 
 
-def _moments(basis: np.ndarray, targets: np.ndarray, weights: np.ndarray, stretches: list[np.ndarray]) -> np.ndarray:
-    """The weighted sums of products of the basis and the targets, over each stretch of rows."""
-    size, weighted = basis.shape[1] + len(targets), ((weights != 0) & (weights != 1)).any()
-    moments = np.zeros((len(stretches), size, size))
-    for rows, out in zip(stretches, moments, strict=True):
-        if len(rows):
-            table = np.concatenate([basis[rows], targets.take(rows, 1).T], axis=1)
-            if weighted:
-                table *= np.sqrt(weights.take(rows))[:, None]
-            np.matmul(table.T, table, out=out)
+def _moments(table: np.ndarray, weights: np.ndarray, arm: np.ndarray, arms: int) -> np.ndarray:
+    """The weighted sums of products of the columns, for each arm. The rows are in order of arm."""
+    if (weights != 1).any():
+        table, arm = table[weights > 0] * np.sqrt(weights[weights > 0])[:, None], arm[weights > 0]
+    moments = np.zeros((arms, table.shape[1], table.shape[1]))
+    for out, (start, stop) in zip(moments, pairwise(np.searchsorted(arm, np.arange(arms + 1)).tolist()), strict=True):
+        if start < stop:
+            np.matmul(table[start:stop].T, table[start:stop], out=out)
     return moments

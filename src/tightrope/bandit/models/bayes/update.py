@@ -9,16 +9,18 @@ from tightrope._jit.simd import add_scaled, dot
 from tightrope.bandit.models.bayes.drift import watch_drops, watch_errors
 from tightrope.bandit.models.bayes.state import BayesState
 from tightrope.bandit.models.forest.predict import add_error, correction
-from tightrope.bandit.models.overall import add_value
 
 _POOL = 11  # rows that each say little are taken in together; a prime, so as not to keep step with a cycle
 _SLIGHT = 0.4 / _POOL  # the leverage of such a row
+_POOL_FROM, _POOL_TERMS = 550, 8  # with fewer rows the error would show, and with fewer terms nothing is saved
+_STAND_IN = 1.5  # the rows that the overall variance is worth to an arm
+_LEAST_VARIANCE = 0.02  # of a two-valued outcome, so that one rare event is no change
 
 
 @inlined
 def noise(residual: float, count: float, overall: float) -> float:
     """An arm's residual variance. Until it has data of its own, the outcome's overall variance stands in."""
-    return (residual + 1.5 * overall) / (count + 0.5)
+    return (residual + _STAND_IN * overall) / (count + 0.5)
 
 
 @inlined
@@ -29,27 +31,28 @@ def logistic(z: float) -> float:
 @inlined
 def update(model: BayesState, i: int, arm: int, value: float, t: int) -> None:
     """Learn, after `t` decisions, that this outcome had this value at `model.phi`."""
-    add_value(model.overall, i, value, model.memory)
     if math.isnan(model.origin[i, arm]):
         model.origin[i, arm] = value
 
     phi, positive_value, count = model.phi, model.positive_value[i], model.count[i, arm]
     leverage, z = float(dot(model.squares, model.diagonal[i, arm])), dot(phi, model.weights[i, arm])
-    slight = leverage < _SLIGHT and count > 50 * _POOL and model.basis.linear > 8
+    slight = leverage < _SLIGHT and count > _POOL_FROM and model.basis.linear > _POOL_TERMS
     if not slight:
         leverage = _find_gain(model, i, arm, phi)
     # Actions are chosen with the trees' help, so the regression's errors alone would lean as if the world had changed.
-    lift = correction(model.forest, i, arm, phi) if model.forest.trust[i] > 0 else 0.0
+    lift = correction(model.forest, i, arm, phi)
     if positive_value == 0:
         weight, error = 1.0, value - model.origin[i, arm] - z
         move = error / (1 + leverage)
         variance = noise(model.residual[i, arm], count, model.overall.scale[i])
         surprise = (error - lift) / math.sqrt(variance * (1 + leverage))
         model.residual[i, arm] += error * move
-        watch_drops(model.changes, i, arm, value, value - error + lift, model.count[i], model.history.clock, t)
+        watch_drops(model.changes, i, arm, value, value - error + lift, model.count[i], model.history.rows - 1, t)
     elif value in (0.0, positive_value):
         before = logistic(z + lift)
-        surprise = (value / positive_value - before) / math.sqrt(max(before * (1 - before), 0.02) * (1 + leverage))
+        surprise = (value / positive_value - before) / math.sqrt(
+            max(before * (1 - before), _LEAST_VARIANCE) * (1 + leverage)
+        )
         chance = _likeliest_chance(z, leverage, value / positive_value)
         weight, move = chance * (1 - chance), value / positive_value - chance
     else:
@@ -62,8 +65,8 @@ def update(model: BayesState, i: int, arm: int, value: float, t: int) -> None:
         add_scaled(model.weights[i, arm], move, model.gain)
         _narrow(model, i, arm, weight, leverage)
     add_error(model.forest, i, arm, move, weight)
-    watch_errors(model.changes, i, arm, surprise, model.history.clock)
-    if model.changes.restarted[i, arm]:
+    watch_errors(model.changes, i, arm, surprise, model.history.rows - 1)
+    if model.changes.found[i, arm] >= 0:
         model.next_refit = 0
 
 

@@ -1,16 +1,19 @@
 """Make a `Forest` from a regression's errors, with trees only where they predict rows that they have not seen."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 
 from tightrope._jit.simd import aligned, padded
 from tightrope.bandit.models.forest.grow import grow
-from tightrope.bandit.models.forest.predict import ERROR, JUMP, TREES, Forest
+from tightrope.bandit.models.forest.predict import ERROR, JUMP, Forest, firsts
 
 _FEWEST = 16  # rows, for an arm to have trees
-_PROBE = 6  # trees that decide whether the rest are worth growing
+_EXACT = 0.03  # errors this small beside the fit's own spread need none
+_PRIOR, _PRIOR_LOG_ODDS = 1.0, 0.25  # one row's hessian, which shrinks each leaf
+# Trees with a weak slope lower the squared error, but their noise costs more in wrong choices.
+_LEAST_SLOPE, _LEAST_SCORE = 0.5, 1.0  # the second in standard errors
+_BOOST, _MOST_TRUST = 1.5, 2.0  # the regression has seen the rows, which lowers the slope
 
 
 class Errors(NamedTuple):
@@ -22,42 +25,36 @@ class Errors(NamedTuple):
     logistic: bool
 
 
-class _Growth(NamedTuple):
-    nodes: dict[int, np.ndarray]  # by arm
-    slope: float  # of the errors on their predictions by the trees that have not seen them
-    score: float  # the slope in standard errors
-
-
-def fit_forest(before: Forest, terms: np.ndarray, arm: np.ndarray, outcomes: list[Errors]) -> Forest:
-    forest, blocks, used = Forest(*before.first.shape), [before.nodes[:0]], 0
-    x = aligned(len(terms), padded(terms.shape[1]))
-    x[:, : terms.shape[1]] = terms
-    for i, errors in enumerate(outcomes):
-        if not before.trust[i] and _grow_all(x, arm, errors, _PROBE).score < 0.5:
-            continue
-        growth = _grow_all(x, arm, errors, TREES)
-        # Trees with a weak slope lower the squared error, but their noise costs more in wrong choices.
-        if growth.slope > 0.5 and growth.score > 1:
-            forest.trust[i] = min(1.5 * growth.slope, 2)  # the regression has seen these rows, which lowers the slope
-            for a, nodes in growth.nodes.items():
-                forest.first[i, a], used = used, used + len(nodes)
-                blocks.append(nodes)
-    forest.nodes = np.concatenate(blocks)
-    return forest
-
-
-def _grow_all(x: np.ndarray, arm: np.ndarray, errors: Errors, trees: int) -> _Growth:
-    random, counts = np.random.default_rng(len(x)), ~np.isnan(errors.error)
-    grown, products, squares, variance = {}, 0.0, 0.0, 0.0
-    for a in np.flatnonzero(np.bincount(arm[counts]) >= _FEWEST).tolist():
-        rows = np.flatnonzero(counts & (arm == a))
-        error, hessian = errors.error[rows], errors.hessian[rows]
+def grow_arm(forest: Forest, i: int, arm: int, terms: np.ndarray, errors: Errors) -> None:
+    """Replace the trees of one outcome and arm, and note how they do on rows that they have not seen."""
+    rows = np.flatnonzero(~np.isnan(errors.error))
+    error, hessian, nodes, unseen = errors.error[rows], errors.hessian[rows], forest.nodes[:0], np.zeros(len(rows))
+    if len(rows) >= _FEWEST and error.min() < 0 < error.max():
         unit = 1.0 if errors.logistic else error.std()
-        if not error.min() < 0 < error.max() or unit <= 0.03 * errors.fit[rows].std() * (not errors.logistic):
-            continue  # the outcome has not varied, or the fit is all but exact
-        error = error / unit
-        nodes, unseen = grow(x[rows], error, hessian, 0.25 if errors.logistic else 1.0, trees, random)
-        nodes[nodes[:, JUMP] == 0, ERROR] *= unit
-        grown[a], products, squares = nodes, products + unseen @ error, squares + unseen**2 @ hessian
-        variance += unseen**2 @ error**2
-    return _Growth(grown, products / squares, products / math.sqrt(variance)) if variance else _Growth({}, 0, 0)
+        if errors.logistic or unit > _EXACT * errors.fit[rows].std():
+            x, error = aligned(len(rows), padded(terms.shape[1])), error / unit
+            x[:, : terms.shape[1]] = terms[rows]
+            prior, random = _PRIOR_LOG_ODDS if errors.logistic else _PRIOR, np.random.default_rng(len(rows))
+            nodes, unseen = grow(x, error, hessian, prior, forest.trees, random)
+            nodes[nodes[:, JUMP] == 0, ERROR] *= unit
+    _store(forest, {(i, arm): nodes})
+    forest.products[i, arm], forest.squares[i, arm] = unseen @ error, unseen**2 @ hessian
+    forest.variance[i, arm] = unseen**2 @ error**2
+
+
+def judge(forest: Forest, rows: int) -> None:
+    """Weigh the trees just grown by the slope of the errors on their predictions, or drop them."""
+    products = forest.products.sum(1)
+    slope = products / np.maximum(forest.squares.sum(1), 1e-300)
+    useful = (slope > _LEAST_SLOPE) & (products > _LEAST_SCORE * np.sqrt(abs(forest.variance.sum(1))))
+    forest.trust = np.where(forest.growing, np.where(useful, np.minimum(_BOOST * slope, _MOST_TRUST), 0), forest.trust)
+    forest.tried = np.where(forest.growing, rows, forest.tried)
+    _store(forest, {(i, arm): forest.nodes[:0] for i, arm in np.argwhere(forest.size) if not forest.trust[i]})
+
+
+def _store(forest: Forest, changed: dict[tuple[int, int], np.ndarray]) -> None:
+    blocks = [
+        changed.get(key, forest.nodes[first : first + forest.size[key]]) for key, first in np.ndenumerate(forest.first)
+    ]
+    size = np.reshape(list(map(len, blocks)), forest.first.shape)
+    forest.nodes, forest.size, forest.first = np.concatenate(blocks), size, firsts(size)

@@ -7,7 +7,7 @@ from tightrope._jit.simd import add_above, aligned
 from tightrope._jit.state import Flags2, Ints, Ints2, Real, Reals, Singles, Singles2, State
 from tightrope.bandit.models.forest.predict import ERROR, HESSIAN, JUMP, TERM, THRESHOLD
 
-_SMALLEST = 8  # rows, for a node to be split
+_SMALLEST = 5  # rows, for a node to be split
 _DEEPEST = 12  # deeper trees predict no better, and are slower to walk
 _SEEN = 0.7  # the share of the rows that choose a tree's splits
 

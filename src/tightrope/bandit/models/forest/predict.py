@@ -6,9 +6,9 @@ import numpy as np
 
 from tightrope._jit.compiling import inlined, routine
 from tightrope._jit.state import Ints, Ints2, Reals, Reals2, Singles2, State
-from tightrope._persist.schema import Entry, Sizes, expect, reals, wholes
+from tightrope._persist.schema import Entry, Sizes, expect, flags, reals, wholes
 
-TREES = 32
+TREES = 16
 
 # A node's entries. Its children lie JUMP and JUMP + 1 further on. A leaf has no jump, and holds its rows' sums.
 JUMP, TERM, THRESHOLD, HESSIAN = range(4)
@@ -21,47 +21,72 @@ class Forest(State):
     trust: Reals  # (outcomes,): the weight of the trees' mean; 0 where they have not proved useful
     first: Ints2  # (outcomes, arms): the first root, or -1
     nodes: Singles2
+    trees: int  # for each arm
+    size: np.ndarray  # (outcomes, arms): how many nodes
+    growing: np.ndarray  # (outcomes,): whether the present refit grows its trees
+    tried: np.ndarray  # (outcomes,): the model's rows when they were last grown
+    # (outcomes, arms): sums over the rows, of the error and its prediction by the trees that have not seen the row.
+    products: np.ndarray
+    squares: np.ndarray  # of the prediction, times the hessian
+    variance: np.ndarray  # of the products
     latest: Reals2  # (outcomes, arms): the last correction
     leaves: Ints  # those last reached
 
     _schema: ClassVar[dict[str, Entry]] = {
         "trust": reals("outcomes", at_least=0),
         "nodes": reals("nodes 4"),
-        "first": wholes("outcomes arms", at_least=-1, below="nodes"),
-        "tried": wholes(),
+        "trees": wholes(at_least=1, below=1024),
+        "size": wholes("outcomes arms"),
+        **dict.fromkeys(("products", "squares", "variance"), reals("outcomes arms")),
+        "growing": flags("outcomes"),
+        "tried": wholes("outcomes"),
     }
 
     def __init__(self, outcomes: int, arms: int) -> None:
-        self.trust, self.first, self.leaves = np.zeros(outcomes), np.full((outcomes, arms), -1), np.arange(TREES)
-        self.nodes, self.latest = np.zeros((0, 4), np.float32), np.zeros((outcomes, arms))
-        self.tried = 0  # the model's rows when trees were last grown
+        self.trust, self.tried, self.growing = np.zeros(outcomes), np.zeros(outcomes, int), np.zeros(outcomes, bool)
+        self.latest = np.zeros((outcomes, arms))
+        self.clear()
+
+    def clear(self) -> None:
+        shape, self.trees, self.leaves = self.latest.shape, TREES, np.arange(TREES)
+        self.nodes, self.first, self.size = np.zeros((0, 4), np.float32), np.full(shape, -1), np.zeros(shape, int)
+        self.latest, self.products, self.squares, self.variance = np.zeros((4, *shape))
 
     def _restored(self, sizes: Sizes) -> None:
         jump, term = self.nodes[:, JUMP].astype(float), self.nodes[:, TERM]
-        expect((self.first[self.first >= 0] + TREES <= len(jump)).all(), f"{TREES} roots for each arm")
-        expect(((jump == 0) | ((jump >= 1) & (jump + np.arange(len(jump)) + 1 < len(jump)))).all(), "whole trees")
+        expect(self.size.sum() == len(jump), "an arm for each node")
+        expect(
+            ((self.size == 0) | (self.size >= self.trees)).all() and (self.size <= len(jump)).all(),
+            "roots for each arm",
+        )
+        ends = np.repeat(self.size.cumsum(), self.size.ravel())
+        expect(((jump == 0) | ((jump >= 1) & (jump + np.arange(len(jump)) + 1 < ends))).all(), "whole trees")
         expect(((term >= 0) & (term < sizes["entries"])).all(), "splits on entries of the basis")
         expect((self.nodes[jump == 0, HESSIAN] > 0).all(), "leaves of some weight")
-        self.latest = np.zeros(self.first.shape)
+        self.first, self.latest, self.leaves = firsts(self.size), np.zeros(self.size.shape), np.arange(self.trees)
+
+
+def firsts(size: np.ndarray) -> np.ndarray:
+    return np.where(size > 0, size.cumsum().reshape(size.shape) - size, -1)
 
 
 @routine
 def correction(forest: Forest, i: int, arm: int, phi: np.ndarray) -> float:
     """What to add to the regression's prediction."""
-    if forest.first[i, arm] < 0:
+    if forest.first[i, arm] < 0 or forest.trust[i] == 0:
         return 0.0
     _descend(forest, forest.first[i, arm], phi)
     nodes, total = forest.nodes, 0.0
     for leaf in forest.leaves:
         total += nodes[np.uint64(leaf), ERROR] / nodes[np.uint64(leaf), HESSIAN]
-    forest.latest[i, arm] = total * forest.trust[i] / TREES
+    forest.latest[i, arm] = total * forest.trust[i] / len(forest.leaves)
     return float(forest.latest[i, arm])
 
 
 @inlined
 def add_error(forest: Forest, i: int, arm: int, error: float, hessian: float) -> None:
     """Teach the leaves that the last `correction` reached."""
-    if forest.first[i, arm] >= 0:
+    if forest.first[i, arm] >= 0 and forest.trust[i] > 0:
         for leaf in forest.leaves:
             forest.nodes[leaf, ERROR] += error
             forest.nodes[leaf, HESSIAN] += hessian

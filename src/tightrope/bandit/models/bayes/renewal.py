@@ -1,0 +1,74 @@
+"""Choose a Bayesian model's basis anew. The old one goes on serving until the posterior on the new one is ready."""
+
+import math
+
+import numpy as np
+
+from tightrope.bandit.models.base import Layout
+from tightrope.bandit.models.basis.expansion import MEDIUM, ROUGH, SMOOTH
+from tightrope.bandit.models.basis.nystroem import add_kernel
+from tightrope.bandit.models.basis.selection import is_stale, linear_basis
+from tightrope.bandit.models.bayes import schedule
+from tightrope.bandit.models.bayes.state import BayesState
+from tightrope.bandit.models.bayes.sufficient_stats import discount
+
+_ENTRIES = 16e6  # in all the covariances together
+_SMALLEST, _LARGEST = 8, 512
+_KERNEL_ROWS, _CONVERSION_ROWS = 768, 2048
+_MANY_FEATURES, _FEW_FEATURES = 64, 32  # kernel features: where they may be of use, and where they have not been
+_ENOUGH_TO_TELL, _OF_USE = 200, 1.2  # rows; prior variance
+
+
+def is_due(model: BayesState) -> bool:
+    history = model.history
+    if not history.x.shape[1] or history.rows < schedule.FIRST:
+        return False
+    if history.is_whole and history.rows >= 2 * model.chosen:
+        return True
+    return is_stale(model.basis, history.x.take(history.places(model.reviewed), 0), _layout(model))
+
+
+def renew(model: BayesState) -> None:
+    history = model.history
+    most = int(np.clip(math.sqrt(_ENTRIES / model.count.size), _SMALLEST, _LARGEST))
+    basis = linear_basis(history.kept, _layout(model), most)
+    if model.curved and basis.linear > 1:
+        x = history.spread_out(_KERNEL_ROWS).x
+        add_kernel(basis, basis.matrix(x), _beliefs(model, model.basis.matrix(x)), min(_kernel_size(model), most // 2))
+    if history.is_whole:
+        for i, regression in enumerate(model.regressions):
+            discount(model, i, np.zeros(model.arms), 0)
+            regression.clear(len(basis.kinds))
+    else:
+        x = history.spread_out(_CONVERSION_ROWS).x
+        change = _change(model.basis.matrix(x), basis.matrix(x))
+        for regression in model.regressions:
+            regression.convert(change)
+    model.next_basis, model.chosen = basis, history.rows
+
+
+def _layout(model: BayesState) -> Layout:
+    return Layout(model.arms, model.labels, model.of_action, model.memory)
+
+
+def _kernel_size(model: BayesState) -> int:
+    variances = [each.own + each.common for each in model.regressions if each.is_informed]
+    if model.history.rows < _ENOUGH_TO_TELL or not variances:
+        return _MANY_FEATURES
+    return _MANY_FEATURES if np.max(variances, 0)[[SMOOTH, MEDIUM, ROUGH]].max() > _OF_USE else _FEW_FEATURES
+
+
+def _beliefs(model: BayesState, design: np.ndarray) -> np.ndarray:
+    """How each arm's outcomes vary over these rows, in units of their noise, weighted by the arm's data."""
+    noise = (model.residual + model.overall.scale[:, None]) / (model.count + 1)
+    noise[model.positive_value != 0] = 4
+    scale = np.sqrt(model.count / np.maximum(model.count.sum(1, keepdims=True), 1) / noise)
+    beliefs = design @ (model.weights[..., : design.shape[1]] * scale[..., None]).reshape(scale.size, -1).T
+    beliefs = beliefs - beliefs.mean(0)
+    return np.asarray(beliefs / np.sqrt(1 + np.repeat(beliefs.var(0).reshape(scale.shape).sum(1), scale.shape[1])))
+
+
+def _change(before: np.ndarray, after: np.ndarray) -> np.ndarray:
+    """The linear function of the old basis that is closest to the new one."""
+    before = before.astype(float)
+    return np.linalg.solve(before.T @ before + 1e-3 * np.eye(before.shape[1]), before.T @ after)
