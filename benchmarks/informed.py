@@ -5,9 +5,10 @@ It is a strong rival and not a bound, so a learner can pass it.
 
 import numpy as np
 from problems import Problem, prepared
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, hstack
 from sklearn.ensemble import ExtraTreesRegressor
-from sklearn.linear_model import LogisticRegression, RidgeCV
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import LogisticRegression, Ridge, RidgeCV
 from sklearn.metrics import log_loss
 from sklearn.model_selection import KFold, cross_val_predict
 from sklearn.preprocessing import StandardScaler
@@ -17,11 +18,24 @@ FOLDS = KFold(5, shuffle=True, random_state=0)
 
 def informed(problem: Problem) -> list[float]:
     """For each of the problem's budgets, what the best of several cross-fitted policies earns."""
-    flat, curved = prepared(problem.features), prepared(problem.features, landmarks=200)
-    rewards = regressions(flat, curved, problem.reward)
-    if np.isin(problem.reward, (0, 1)).all():  # least squares wastes most of what rare clicks tell
-        rewards.append(np.column_stack([logistic(csr_array(flat), column) for column in problem.reward.T]))
-    costs = regressions(flat, curved, problem.cost) if np.ptp(problem.cost, axis=0).any() else [problem.cost]
+    designs = [prepared(problem.embedded(), landmarks) for landmarks in (0, 200)]
+    eras = np.array_split(np.arange(len(problem.reward)), problem.eras)
+
+    def fits(outcome: np.ndarray) -> list[np.ndarray]:
+        by_era = (regressions(*(x[rows] for x in designs), outcome[rows]) for rows in eras)
+        found = list(map(np.vstack, zip(*by_era, strict=True)))
+        if problem.embedding is not None:  # the words tell some things that the embedding does not
+            words = TfidfVectorizer(min_df=3, sublinear_tf=True).fit_transform(problem.features["prompt"])
+            x = hstack([csr_array(designs[0]), words], format="csr")
+            found.append(np.vstack([cross_val_predict(Ridge(10), x[rows], outcome[rows], cv=FOLDS) for rows in eras]))
+        return found
+
+    rewards = fits(problem.reward)
+    if (
+        problem.eras == 1 and np.isin(problem.reward, (0, 1)).all()
+    ):  # least squares wastes most of what rare clicks tell
+        rewards.append(np.column_stack([logistic(csr_array(designs[0]), column) for column in problem.reward.T]))
+    costs = fits(problem.cost) if np.ptp(problem.cost, axis=0).any() else [problem.cost]
     return [max(priced(problem, reward, cost, rate) for reward in rewards for cost in costs) for rate in problem.rates]
 
 

@@ -16,11 +16,15 @@ from sklearn.preprocessing import PowerTransformer, scale
 
 @dataclass(frozen=True)
 class Problem:
-    features: pl.DataFrame  # raw: text, unscaled numbers and arrays
+    features: pl.DataFrame  # raw: labels, unscaled numbers, arrays and perhaps a `prompt`
     reward: np.ndarray  # (rounds, actions), as a learner sees it
     cost: np.ndarray
     rates: tuple[float, ...]  # the budgets to try, for each round
     expected: np.ndarray | None = None  # a simulated reward without its noise
+    embedding: np.ndarray | None = None  # of the prompt, for the learners that cannot read it
+    scored: float = 1.0  # the share of rewards that are ever reported
+    time: np.ndarray | None = None  # rows come in this order, and ties are shuffled
+    eras: int = 1  # the world changes between this many equal runs of rows, and the reference is told when
 
     @property
     def worth(self) -> np.ndarray:
@@ -31,6 +35,18 @@ class Problem:
         rows = np.random.default_rng(seed).permutation(len(self.reward))[:rounds]
         outcomes = {"reward": self.reward[rows], "cost": self.cost[rows], "expected": self.worth[rows]}
         return replace(self, features=self.features[rows], **outcomes)
+
+    def embedded(self) -> pl.DataFrame:
+        """The features, with the embedding in the prompt's place."""
+        return self.features if self.embedding is None else self.features.with_columns(prompt=self.embedding)
+
+    def run(self, seed: int) -> tuple[np.ndarray, np.ndarray]:
+        """The order of the rows, and whether each round's reward is reported."""
+        rng = np.random.default_rng(seed)
+        order = rng.permutation(len(self.reward))
+        if self.time is not None:
+            order = order[np.argsort(self.time[order], kind="stable")]
+        return order, rng.random(len(order)) < self.scored
 
 
 def prepared(features: pl.DataFrame, landmarks: int = 0) -> np.ndarray:
@@ -143,11 +159,39 @@ def routing(path: Path, reward: str, rates: tuple[float, ...]) -> Problem:
     return Problem(table.drop("^.*:.*$"), *outcomes, rates).shuffled(0, 6000)
 
 
-def auctions(path: Path) -> Problem:
+def prompts(path: Path, rates: tuple[float, ...], rounds=None, scored=1.0, in_seasons=False) -> Problem:
+    """Route on the prompt itself, which is cut at 600 characters, and its full length. No label gives its topic.
+
+    In seasons, each topic has its own, so most of them first arrive long after the start.
+    """
+    rng, table = np.random.default_rng(8), pl.read_parquet(path)
+    table = table[rng.permutation(len(table))[:rounds]]
+    _, topic = np.unique(table["source"].to_numpy(), return_inverse=True)
+    return Problem(
+        table.select("prompt", "prompt_chars"),
+        *(table.select(f"^{name}:.*$").to_numpy().astype(float) for name in ("quality", "usd")),
+        rates,
+        embedding=np.array(table["embedding"].to_list()),
+        scored=scored,
+        time=np.round(rng.permutation(topic.max() + 1)[topic] + rng.normal(0, 1.5, len(topic))) if in_seasons else None,
+    )
+
+
+def swapped(problem: Problem) -> Problem:
+    """Halfway, the best model within the budget trades its answers with the worst, as after two updates."""
+    reward, late = problem.reward.copy(), np.arange(len(problem.reward)) >= len(problem.reward) // 2
+    pair = [np.argmax(reward.mean(0) * (problem.cost.mean(0) <= problem.rates[0])), reward.mean(0).argmin()]
+    reward[np.ix_(late, pair)] = reward[np.ix_(late, pair[::-1])]
+    return replace(problem, reward=reward, time=late, eras=2)
+
+
+def auctions(path: Path, in_order: bool = False) -> Problem:
     """Choose a bid in a second-price auction. A win earns the predicted click rate and pays the market price."""
-    table = pl.read_parquet(path)
+    table = pl.read_parquet(path).gather_every(10 if in_order else 1)
     won = table.select("price").to_numpy() < np.array([0, 8, 16, 32, 64, 128, 301])
     outcomes = (won * table.select(name).to_numpy().astype(float) for name in ("pctr", "price"))
+    if in_order:
+        return Problem(table.select("pctr"), *outcomes, (5,), time=np.arange(len(table)), eras=5)
     return Problem(table.select("pctr"), *outcomes, (3, 15)).shuffled(0, 6000)
 
 
@@ -173,6 +217,7 @@ def catalogue(data: Path | None) -> dict[str, Callable[[], Problem]]:
     }
     if data is None:
         return problems
+    three, eleven = (partial(prompts, data / f"{count}_models.parquet") for count in ("three", "eleven"))
     return problems | {
         "llm": partial(routing, data / "llm_routing.csv", "quality", (2e-4, 5e-4, 2e-3)),
         "mmlu": partial(routing, data / "mmlu_routing.csv", "correct", (2.5e-4, 6e-4)),
@@ -182,4 +227,11 @@ def catalogue(data: Path | None) -> dict[str, Callable[[], Problem]]:
         "census": partial(census, data / "adult.parquet"),
         "mslr": partial(ranking, data / "mslr.txt.gz"),
         "mq2008": partial(ranking, data / "mq2008.txt.gz"),
+        "auctions-in-order": partial(auctions, data / "auctions.parquet", in_order=True),
+        "text-3": lambda: three((1e-4, 3e-4)),
+        "text-11": lambda: eleven((1.5e-4, 4e-4), 4000),
+        "text-3-few-scores": lambda: three((2e-4,), scored=0.1),
+        "text-11-few-scores": lambda: eleven((2.5e-4,), 8000, scored=0.05),
+        "text-11-seasons": lambda: eleven((2.5e-4,), 4000, in_seasons=True),
+        "text-11-swap": lambda: swapped(eleven((2.5e-4,), 4000)),
     }
