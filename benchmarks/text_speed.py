@@ -31,7 +31,8 @@ class Work:
 
     def bandit(self):
         rounds = len(self.prompts)
-        return tr.Bandit(range(ACTIONS), constraints=[tr.Budget("cost", 0.7 * rounds)], horizon=rounds, seed=0)
+        budget = tr.Budget("cost", 0.7 * rounds, max_cost=self.cost.max(0).tolist())
+        return tr.Bandit(range(ACTIONS), constraints=[budget], horizon=rounds, seed=0)
 
     def singly(self):
         bandit = self.bandit()
