@@ -15,13 +15,13 @@ CONTEXT = {"size": 2.0, "topic": "law", "vector": [1.0, 2.0, 3.0], ("action", "p
 
 
 def restored(document, sizes=None):
-    features = Features(None, (), [])
+    features = Features(None, (), ())
     restore(features, document, {} if sizes is None else sizes)
     return features
 
 
 def document():
-    features = Features(None, (), [])
+    features = Features(None, (), ())
     features.encode(CONTEXT)
     return dump(features)
 
@@ -74,7 +74,7 @@ def test_the_keys_of_released_files_keep_their_columns(path):
 
 
 def with_text():
-    features = Features(None, (), [])
+    features = Features(None, (), ())
     for text in prompts(topics(150)):
         features.encode({"prompt": text})
     return features

@@ -18,11 +18,11 @@ from tightrope.bandit.inputs.words import BUCKETS, digest
 
 
 def new(text=(), categorical=()):
-    return Features(None, categorical, [], text)
+    return Features(None, categorical, text)
 
 
 def encoded(features, contexts):
-    return encode_many(features, contexts)[0]
+    return encode_many(features, contexts)
 
 
 def words_of(texts, features=None):
@@ -236,3 +236,11 @@ def test_mistakes_about_text_are_named():
         tr.Bandit(range(2), text=["prompt"]).decide({"Prompt": "hello"})
     with pytest.raises(TypeError, match="must be one string"):
         tr.Bandit(range(2), text=["prompt"]).decide({"prompt": [{"role": "user", "content": "hello"}]})
+
+
+def test_predicting_reads_text_and_changes_no_later_choice():
+    right = topics(600)
+    texts, bandit, twin = prompts(right), *(tr.Bandit(range(3), horizon=600, seed=0) for _ in range(2))
+    np.testing.assert_array_equal(play(bandit, texts[:400], right[:400]), play(twin, texts[:400], right[:400]))
+    assert (bandit.predict({"prompt": texts[400:]})["reward"].argmax(1) == right[400:]).mean() > 0.9
+    np.testing.assert_array_equal(play(bandit, texts[400:], right[400:]), play(twin, texts[400:], right[400:]))
