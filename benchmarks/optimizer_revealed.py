@@ -5,7 +5,7 @@
 The rivals are Sinha and Vaze (2024), RECOO (Guo, Liu, Wei and Ying, 2022) and COLDQ (Wang, Yan and Liu, 2025). They aim
 at the *excess*, the sum of each round's overrun, and tightrope at the signed sum, or *violation*. Each rival has two
 constants searched on other draws: once for the least loss with a violation of at most √T times a row's spread, and
-once for the least excess at a loss within 5% of the range between the best fixed point's and the start's.
+once for the least excess while making at least a third of the best fixed point's gain over the start.
 """
 
 import itertools
@@ -20,7 +20,7 @@ from threadpoolctl import threadpool_limits
 import tightrope as tr
 
 ROUNDS = 2000
-GRID = list(itertools.product((0.1, 1, 10), (0.01, 0.1, 1, 10)))  # multiply the step and the weight of the constraints
+GRID = list(itertools.product((0.1, 1, 10, 100), 10.0 ** np.arange(-3, 4)))  # multiply the step and the rows' weight
 
 
 def least_squares(random):
@@ -115,7 +115,7 @@ def best_fixed(problem):
 
 def searched(kind, problem):
     best, spread = best_fixed(problem)
-    close = best + 0.05 * (np.mean([loss(np.zeros(10))[0] for loss in problem[1]]) - best)
+    close = best + 2 / 3 * (np.mean([loss(np.zeros(10))[0] for loss in problem[1]]) - best)
     found = {point: play(partial(kind, step=point[0], weight=point[1]), problem) for point in GRID}
     return {
         "loss": min(GRID, key=lambda point: (max(found[point][1], spread * np.sqrt(ROUNDS)), found[point][0])),

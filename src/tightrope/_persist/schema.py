@@ -63,13 +63,14 @@ def restore(part: Stored, document: Any, sizes: Sizes) -> None:
     part._restored(sizes)
 
 
-def expect(holds: Any, what: str) -> None:
+def expect(holds: Any, what: str, *found: Any) -> None:
+    """What was `found` is written out only on failure, since that is slow for an array."""
     if not holds:
-        raise Invalid(f"expected {what}")
+        raise Invalid(", not ".join([f"expected {what}", *map(brief, found)]))
 
 
 def expect_fields(document: Any, *names: str) -> None:
-    expect(isinstance(document, dict), f"named fields, not {brief(document)}")
+    expect(isinstance(document, dict), "named fields", document)
     for name in names:
         expect(name in document, f"the field {name!r}")
     for name in document:
@@ -97,7 +98,7 @@ class _Numbers:
 
     def load(self, saved: Any, current: Any, sizes: Sizes) -> Any:
         names = self.shape.split()
-        expect(isinstance(saved, np.ndarray if names else int | float | np.generic), f"numbers, not {brief(saved)}")
+        expect(isinstance(saved, np.ndarray if names else int | float | np.generic), "numbers", saved)
         values = np.asarray(saved)
         expect(values.dtype.kind in self.kinds, f"numbers of another type than {values.dtype}")
         expect(values.ndim == len(names), f"{len(names)} dimensions, not {values.ndim}")
@@ -162,7 +163,7 @@ class Each:
         return [self.item.dump(item) for item in value]
 
     def load(self, saved: Any, current: Any, sizes: Sizes) -> Any:
-        expect(isinstance(saved, list), f"a list, not {brief(saved)}")
+        expect(isinstance(saved, list), "a list", saved)
         _expect_size(self.length, len(saved), sizes)
         now = list(current or ()) + [None] * len(saved)
         return [self.item.load(item, before, dict(sizes)) for item, before in zip(saved, now, strict=False)]
@@ -178,7 +179,7 @@ class ByKey:
         return {key: self.item.dump(item) for key, item in value.items()}
 
     def load(self, saved: Any, current: Any, sizes: Sizes) -> Any:
-        expect(isinstance(saved, dict), f"a mapping, not {brief(saved)}")
+        expect(isinstance(saved, dict), "a mapping", saved)
         return {key: self.item.load(item, None, dict(sizes)) for key, item in saved.items()}
 
 
@@ -193,5 +194,5 @@ class Plain:
         return value
 
     def load(self, saved: Any, current: Any, sizes: Sizes) -> Any:
-        expect(self.holds(saved), f"{self.what}, not {brief(saved)}")
+        expect(self.holds(saved), self.what, saved)
         return saved

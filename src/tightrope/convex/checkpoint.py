@@ -3,6 +3,7 @@
 import numpy as np
 
 from tightrope._jit.state import State
+from tightrope._persist.schema import schema_of
 
 
 class Checkpoint:
@@ -10,7 +11,9 @@ class Checkpoint:
 
     def __init__(self, *states: State, shallow: bool = False) -> None:
         self._attributes = [(state, dict(vars(state))) for state in states]
-        arrays = [value for state in states for value in ([state._table] if shallow else vars(state).values())]
+        arrays = [state._table for state in states]
+        if not shallow:  # an array outside the schema is scratch
+            arrays += [getattr(state, name) for state in states for name in schema_of(type(state))]
         self._contents = [(array, array.copy()) for array in arrays if type(array) is np.ndarray]
 
     def refresh(self) -> "Checkpoint":

@@ -25,6 +25,7 @@ def largest_norm(rows: Floats) -> float:
     return float(np.linalg.norm(rows, axis=1).max())
 
 
-def published(A: Floats, b: Floats, losses: Floats, M: float | None = None) -> OptimisticCOCO:
-    """With the smallest constants that meet the theorem's assumptions."""
-    return OptimisticCOCO(F=largest_norm(losses), R=largest_norm(_CORNERS @ A.T - b), M=M)
+def published(A: Floats, b: Floats, losses: Floats, factor: float = 1.0) -> OptimisticCOCO:
+    """With the smallest constants that meet the theorem's assumptions, and F and M multiplied by `factor`."""
+    R = largest_norm(_CORNERS @ A.T - b)
+    return OptimisticCOCO(F=factor * largest_norm(losses), R=R, M=factor * float(np.linalg.norm(A, 2)))

@@ -51,10 +51,10 @@ def _draw(environment: str, rounds: int, *seed: int) -> tuple[Floats, Floats, Fl
 
 def _scaled(A: Floats, b: Floats, losses: Floats) -> dict[str, Callable[[float], Method]]:
     """The methods with bounded violation, each given a factor. At 1 they have the constants of their theorems."""
-    G, H = float(np.linalg.norm(A, 2)), float(np.linalg.norm(A, axis=1).sum())
+    H = float(np.linalg.norm(A, axis=1).sum())
     variation = float((np.diff(losses, axis=0) ** 2).sum())
     return {
-        "OptimisticCOCO": lambda factor: _coco.published(A, b, losses, M=factor * G),
+        "OptimisticCOCO": lambda factor: _coco.published(A, b, losses, factor),
         "YuNeely": lambda factor: YuNeely(max(round(factor**2 * len(losses)), 1)),
         "Qiu": lambda factor: Qiu(factor**2 * variation, H=factor * H),
     }
@@ -112,6 +112,6 @@ def run(settings: Settings) -> Report:
         "Dynamic and Slow are the paper's. In Slow the constraints never bind; with its sign flipped they do.",
         "AutoCOCO is told nothing. The others get the true bounds, horizon or variation that their formulas ask for.",
         f"Searched: on {_SEARCHES} other draws, the factor with the least regret at a peak violation of at most "
-        f"{_MOST_PEAK:g}. It multiplies M, the root of Yu-Neely's horizon, or Qiu's H and the root of its variation.",
+        f"{_MOST_PEAK:g}. It multiplies F and M, Yu-Neely's √horizon, or Qiu's H and √variation.",
     ]
     return Report("Optimistic-COCO: Figure 1", tables, charts, notes)
