@@ -14,6 +14,7 @@ from tightrope.bandit.models.basis.expansion import CONSTANT, KINDS, LABEL, SMOO
 # Prior variances are in units of the noise. At the first guess, each kind of entry explains about this much.
 _OF_NUMBERS, _OF_LABEL, _OF_KERNEL = 0.1, 0.1, 0.3
 _OWN = 0.3  # an arm's own variance, relative to what arms have in common: at first, and at least
+_APART = 3.0  # the same at first, for arms that share nothing
 _LOG_ODDS = 4.0  # the noise of a fair coin, in log-odds
 _CONSTANT, _CONSTANT_LOG_ODDS = 0.01, 0.7  # precisions: the constant is nearly free, but log-odds have a natural scale
 _LEAST_NOISE = 1e-3  # as a share of an arm's variation, so that one exact fit does not set every arm's prior
@@ -104,12 +105,13 @@ class Regression(State):
         posterior, common, common_used = self._posterior(precision, 1 / (guess * self.common[kinds]))
         noise = self._noise(posterior.residual)
         useful = noise > 0
+        sharing = common_used.sum() > 0
         excess = (posterior.weights[useful] / noise[useful, None] - common) ** 2
         used = (1 - precision * posterior.diagonal[useful]).sum(0)
-        self.own = _likeliest(kinds, excess.sum(0) / guess, used, _OWN * self.own)
+        self.own = _likeliest(kinds, excess.sum(0) / guess, used, (_OWN if sharing else _APART) * self.own)
         self.common = _likeliest(kinds, common**2 / guess, common_used, self.common)
         # An arm that is assumed to be just like the others is never tried where it is not.
-        self.own = np.maximum(self.own, _OWN * self.common * (common_used.sum() > 0))
+        self.own = np.maximum(self.own, _OWN * self.common * sharing)
         return posterior
 
     def _worth_sharing(self, slopes: np.ndarray) -> bool:
