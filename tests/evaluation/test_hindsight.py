@@ -75,7 +75,9 @@ def plain_program(problem, rows):
 
 
 @pytest.mark.parametrize("seed", range(30))
-def test_column_generation_matches_the_plain_program(seed):
+@pytest.mark.parametrize("pooled", [8, 0])
+def test_the_optimum_matches_a_program_written_out_by_hand(seed, pooled, monkeypatch):
+    monkeypatch.setattr("tightrope.evaluation.backtest.hindsight._MOST_POOLED_WIDTH", pooled)
     problem, rows = random_problem(seed)
     plain, best = plain_program(problem, rows), optimum(problem)
     assert (best is not None) == plain.success

@@ -14,7 +14,7 @@ from tightrope.evaluation.backtest.problem import Problem
 from tightrope.evaluation.backtest.replay import Feed, Trial, is_compiled, replay
 from tightrope.evaluation.comparison import ACTIONS_SHOWN, Comparison, seeds
 from tightrope.evaluation.limits import limits_of
-from tightrope.evaluation.limits.base import Limit, Rows
+from tightrope.evaluation.limits.base import Rows
 from tightrope.evaluation.limits.quantities import Series
 from tightrope.evaluation.report.page import Report, Table, plain
 from tightrope.evaluation.report.timeline import Timeline, running_mean, steps_of
@@ -60,6 +60,7 @@ class Backtest(Comparison):
     mix: dict[Any, float] | None  # the probabilities of `best_mix`
     trials: Sequence[Trial]
     _feed: Feed
+    _is_solved: bool
     _timeline: Timeline
     _rivals: dict[str, Floats]
 
@@ -81,7 +82,7 @@ class Backtest(Comparison):
         scores = [self.bandit, *self.best_actions(), self.random, self.best_mix, self.hindsight]
         tables = side_by_side(self.goal, [each for each in scores if each], self.objective, self.limits)
         notes = self.notes()
-        if not self.best_mix and _is_solvable(self.limits):
+        if not self.best_mix and self._is_solved:
             who = "No fixed mix of actions keeps" if self.hindsight else "Even in hindsight, no choices keep"
             notes.append(f"{who} all of the limits on these rows.")
         return Report(f"Backtest: {self.scope()}", [*tables, self._actions()], self._charts(), notes)
@@ -108,8 +109,8 @@ class Backtest(Comparison):
                 "The hindsight optimum knows every outcome before it chooses: it is a bound that no learner can be "
                 "expected to reach. The best fixed mix ignores the context, and is also picked in hindsight."
             )
-        if not _is_solvable(self.limits):
-            notes.append(f"With over {hindsight.MOST_ACCOUNTS:,} keys and periods, no hindsight optimum is computed.")
+        if not self._is_solved:
+            notes.append("The limits have too many keys and periods for a hindsight optimum to be computed.")
         if any(each and each.refused.mean for each in (self.bandit, self.best_mix, self.hindsight)):
             notes.append(REFUSALS)
         return notes + super().notes()
@@ -197,10 +198,6 @@ def problem_of(bandit: Bandit, rounds: Rounds) -> Problem:
     return Problem(rounds.outcomes, bandit.objective, bandit.maximizes, limits, rounds.available, may_refuse)
 
 
-def _is_solvable(limits: Sequence[Limit]) -> bool:
-    return sum(len(limit.sizes) for limit in limits) <= hindsight.MOST_ACCOUNTS
-
-
 def _compare(problem: Problem, rounds: Rounds, trials: Sequence[Trial], feed: Feed) -> Backtest:
     steps, curves, limits = steps_of(len(rounds)), {}, problem.limits
 
@@ -210,7 +207,8 @@ def _compare(problem: Problem, rounds: Rounds, trials: Sequence[Trial], feed: Fe
         curves[label if result.kept else f"{label} (breaks a limit)"] = curve
         return result
 
-    best, mix = (hindsight.optimum(problem), hindsight.best_mix(problem)) if _is_solvable(limits) else (None, None)
+    is_solved = hindsight.is_within_reach(problem)
+    best, mix = (hindsight.optimum(problem), hindsight.best_mix(problem)) if is_solved else (None, None)
     singles = {name: Tally.of(problem.always(place), limits) for place, name in enumerate(rounds.actions)}
     return Backtest(
         rounds=len(rounds),
@@ -225,6 +223,7 @@ def _compare(problem: Problem, rounds: Rounds, trials: Sequence[Trial], feed: Fe
         mix=None if mix is None else dict(zip(rounds.actions, mix.tolist(), strict=True)),
         trials=trials,
         _feed=feed,
+        _is_solved=is_solved,
         _timeline=Timeline(len(rounds), rounds.times),
         _rivals=curves,
     )

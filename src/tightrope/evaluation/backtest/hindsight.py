@@ -3,6 +3,7 @@
 The plain linear program has a variable for each round and action, too many for a long table. So the rounds are pooled
 into cells, and HiGHS only mixes a few plans for each cell. Its prices suggest a better plan, which is to take the best
 action at those prices in each round, and this repeats until no plan is better (Dantzig and Wolfe's column generation).
+That is slow to find a price for each of many actions, so such limits get the plain program after all.
 """
 
 from typing import Any
@@ -22,7 +23,15 @@ _CHUNK = 2**16  # entries of the table that are priced at once, to stay in the c
 _OPTIONS = {"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-9, "presolve": False}
 _INFEASIBLE = 2
 PRECISION = 1e-6  # how closely a solution keeps to the limits that it sits on
-MOST_ACCOUNTS = 20_000  # over all limits; with more, the programs would take far longer than the backtest
+# Beyond these, the programs would take far longer than the backtest.
+_MOST_ACCOUNTS, _MOST_VARIABLES, _MOST_POOLED_WIDTH = 20_000, 500_000, 8
+
+
+def is_within_reach(problem: Problem) -> bool:
+    choices = np.prod(problem.shape) if problem.available is None else problem.available.sum()
+    if _has_many_prices(problem):
+        return bool(choices <= _MOST_VARIABLES)
+    return sum(len(limit.sizes) for limit in problem.limits) <= _MOST_ACCOUNTS
 
 
 def best_mix(problem: Problem) -> Floats | None:
@@ -38,6 +47,8 @@ def best_mix(problem: Problem) -> Floats | None:
 
 def optimum(problem: Problem) -> Series | None:
     """What the best choices get, spread evenly within each cell, or None if no choices keep the limits."""
+    if _has_many_prices(problem):
+        return _plain_optimum(problem)
     pools = _Pools(problem, _CELLS)
     cells = np.arange(pools.count)
     plans = pools.columns(pools.best_plans(pools.gain), cells)
@@ -60,6 +71,41 @@ def optimum(problem: Problem) -> Series | None:
     return pools.series(plans @ mixed.x)
 
 
+def _has_many_prices(problem: Problem) -> bool:
+    return any(limit.width > _MOST_POOLED_WIDTH for limit in problem.limits)
+
+
+def _plain_optimum(problem: Problem) -> Series | None:
+    rounds, actions = np.nonzero(np.ones(problem.shape, bool) if problem.available is None else problem.available)
+    values = {quantity: table[rounds, actions] for quantity, table in problem.tables.items()}
+    blocks, rooms = [], []
+    for limit in problem.limits:
+        of, per, room = limit.rows()
+        accounts = limit.groups[rounds].astype(int) * limit.width + actions % limit.width
+        parts = [(of, limit.of)] + ([] if limit.per is None else [(per, limit.per)])
+        blocks.append(sum(sparse.csc_array(m)[:, accounts] @ sparse.diags_array(values[name]) for m, name in parts))
+        rooms.append(room)
+    rows, room = _scaled(sparse.vstack(blocks, "csr"), np.concatenate(rooms), np.ones(len(rounds)))
+    gains, count = problem.sign * values[problem.objective], problem.shape[0]
+    ones = sparse.csr_array((np.ones(len(rounds)), (rounds, np.arange(len(rounds)))))
+    skips = count * problem.may_skip
+    rows = sparse.hstack([rows, sparse.csr_array((len(room), skips))])
+    costs = np.r_[-gains / (abs(gains).mean() or 1), np.full(skips, 1e-6)]
+    solved = _solve(costs, rows, room, sparse.hstack([ones, sparse.eye_array(count, skips)]), "highs-ipm")
+    if not solved.success:
+        return None
+    shares = np.maximum(solved.x[: len(rounds)], 0)
+    got = {name: sparse.csr_array((shares * each, (rounds, actions)), problem.shape) for name, each in values.items()}
+    return {name: each if isinstance(name, ByAction) else each.sum(1) for name, each in got.items()}
+
+
+def _scaled(rows: Any, room: Floats, sizes: Floats) -> tuple[Any, Floats]:
+    """The solver's tolerances are absolute, so each row is brought to a size near 1."""
+    scale = np.where(room != 0, abs(room), abs(rows) @ sizes)
+    scale[scale == 0] = 1
+    return sparse.diags_array(1 / scale) @ rows, room / scale
+
+
 def _mix(pools: "_Pools", plans: Any, cells: Ints, gain: Floats, seeking: bool) -> Any:
     """Weigh each cell's plans. While `seeking`, a row may be broken, at a cost."""
     slacks = len(pools.room) * seeking
@@ -69,8 +115,8 @@ def _mix(pools: "_Pools", plans: Any, cells: Ints, gain: Floats, seeking: bool) 
     return _solve(costs, rows, pools.room, ones)
 
 
-def _solve(costs: Floats, rows: Any, room: Floats, ones: Any) -> Any:
-    result = linprog(costs, rows, room, ones, np.ones(ones.shape[0]), options=_OPTIONS)
+def _solve(costs: Floats, rows: Any, room: Floats, ones: Any, method: str = "highs") -> Any:
+    result = linprog(costs, rows, room, ones, np.ones(ones.shape[0]), method=method, options=_OPTIONS)
     if not result.success and result.status != _INFEASIBLE:  # which must not be reported as limits that cannot be kept
         raise ValueError(f"the hindsight optimum could not be computed: {result.message}")
     return result
@@ -93,7 +139,6 @@ class _Pools:
         self.member[self.cells] = np.arange(rounds)
         self.widths = {name: problem.shape[1] if isinstance(name, ByAction) else 1 for name in self.tables}
 
-        # The solver's tolerances are absolute, so each quantity and each row is brought to a size near 1.
         sizes = [np.tile(np.bincount(self.cells, _size(self.tables[q])) / w, w) for q, w in self.widths.items()]
         gains = [np.full(self.count * w, problem.sign * (q == problem.objective)) for q, w in self.widths.items()]
         size, self.gain = np.concatenate(sizes), np.concatenate(gains)
@@ -108,10 +153,7 @@ class _Pools:
                     terms[name] = terms[name] + sparse.csc_array(matrix)[:, accounts]
             blocks.append(sparse.hstack(list(terms.values())))
             rooms.append(room)
-        rows, room = sparse.vstack(blocks, "csr"), np.concatenate(rooms)
-        scale = np.where(room != 0, abs(room), abs(rows) @ size)
-        scale[scale == 0] = 1
-        self.rows, self.room = sparse.diags_array(1 / scale) @ rows, room / scale
+        self.rows, self.room = _scaled(sparse.vstack(blocks, "csr"), np.concatenate(rooms), size)
 
     def sums(self, series: Series) -> Floats:
         """(quantities, cells). A quantity by action takes a row for each action."""
