@@ -5,6 +5,7 @@ import polars as pl
 import pytest
 
 import tightrope as tr
+from tests.evaluation.tables import logged, router, routing
 from tightrope.files.specs import read_spec
 
 FILES = "routing.toml", "simulated_routing.csv"
@@ -112,3 +113,32 @@ def test_a_wrong_option_is_refused_before_any_work(run, example, arguments):
     assert (done.status, done.out) == (2, "")
     assert arguments[0] in done.err
     assert (example / FILES[1]).read_bytes() == before
+
+
+def test_an_outcome_can_be_scored_seldom(run, example):
+    assert json.loads(run("backtest", *FILES, *QUICK, "--scored", "quality=0.1", "--json").out)["scored"] == {
+        "quality": 0.1
+    }
+    assert run("backtest", *FILES, "--scored", "quality").status == 2
+
+
+def test_a_saved_bandit_is_judged_frozen_and_a_log_is_swept(run):
+    bandit = router(rounds=2000)
+    bandit.warm_start(logged(routing(2000, seed=1)))
+    bandit.save("saved")
+    (log := logged(routing(2000)).with_columns(today=pl.lit("large"))).write_csv("log.csv")
+    done = run("evaluate", "saved", "log.csv", "--frozen", "--rule", "today", "--baseline", "today", "--json")
+    assert json.loads(done.out) == tr.evaluate(bandit, log, frozen=True, rules="today", baseline="today").to_dict()
+    swept = json.loads(run("sweep", "saved", "log.csv", "--values", "3000,6000", "--baseline", "small", "--json").out)
+    less, more = (each["lift"]["quality"]["mean"] for each in swept["evaluations"])
+    assert 0 < less < more
+
+
+def test_a_log_of_vowpal_wabbit_goes_from_init_to_an_estimate(run, tmp_path):
+    rng, blocks = np.random.default_rng(0), []
+    for likes, chosen in rng.integers(2, size=(600, 2)):
+        lines = [f"{f'0:{-int(likes == k)}:0.5 ' * int(chosen == k)}|item genre=g{k}" for k in range(2)]
+        blocks.append("\n".join([f"shared |user likes=g{likes}", *lines]))
+    (tmp_path / "log.vw").write_text("\n\n".join(blocks))
+    run("init", "log.vw", "-o", "spec.toml")
+    assert json.loads(run("evaluate", "spec.toml", "log.vw", "--json").out)["totals"]["cost"] < -500
