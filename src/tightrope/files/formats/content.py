@@ -29,6 +29,8 @@ class Grid(NamedTuple):
 
 def as_utf8(content: bytes) -> bytes:
     """Text that was saved as UTF-8, UTF-16 or Windows-1252."""
+    if not content:
+        return content
     decoded = UnicodeDammit(content, user_encodings=[json.detect_encoding(content), "windows-1252"])
     return (decoded.unicode_markup or "").encode()
 
