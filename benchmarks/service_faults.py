@@ -37,7 +37,7 @@ max_cost = {MAX_COST}
 """
 # Early snapshots, so that some faults land in one.
 SERVE = "import tightrope.cli, tightrope.service.runner as r; r.SNAPSHOT_AFTER = 0.1; tightrope.cli.main()"
-FAULTS = ["freeze", "kill", "cut", "restart", "cut", "kill", "cut"]
+FAULTS = ["freeze", "kill", "cut", "restart", "cut"]
 HOLDER = (
     "SELECT application_name FROM pg_locks JOIN pg_stat_activity USING (pid) WHERE locktype = 'advisory' AND granted"
 )
@@ -250,6 +250,7 @@ def run(folder, cluster, faults, clients=64, seed=0):
 
 
 def main():
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # so that the servers are stopped
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--faults", type=int, default=100)
     parser.add_argument("--sqlite", action="store_true")
