@@ -1,4 +1,4 @@
-"""Durable decisions a second beside empty endpoints, and one bandit's p99 while another refits. It needs wrk.
+"""Durable decisions beside empty endpoints, and one bandit's p99 while another refits. It needs Linux and wrk.
 
     python -m benchmarks.service_speed [--rounds 3] [--seconds 2] [--only rates|isolation|restarts]
 
@@ -8,7 +8,9 @@ folder, which TMPDIR should put on the disk that you mean to measure.
 
 import argparse
 import json
+import os
 import random
+import signal
 import subprocess
 import sys
 import tempfile
@@ -69,6 +71,7 @@ request = function()
   return wrk.format()
 end
 """
+PIDS = {}  # of the servers, by address
 
 
 @contextmanager
@@ -77,31 +80,40 @@ def running(folder, code, state):
     command = [sys.executable, "-c", code, "serve", "demo.toml", "heavy.toml", "--state", state, "--port", "0"]
     with subprocess.Popen(command, cwd=folder, stderr=subprocess.PIPE) as server:
         try:
-            yield next(line for line in server.stderr if b"http://" in line).decode().split()[-1]
+            url = next(line for line in server.stderr if b"http://" in line).decode().split()[-1]
+            PIDS[url] = server.pid
+            yield url
         finally:
             server.kill()
 
 
+def cpu_seconds(url):
+    user, system = Path(f"/proc/{PIDS[url]}/stat").read_text().rpartition(")")[2].split()[11:13]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+
 def load(url, script, connections, seconds):
+    """Requests a second, their p50 and p99 in ms, and the server's CPU time for each in µs."""
+    before = cpu_seconds(url)
     command = ["wrk", "-t1", f"-c{connections}", f"-d{seconds}s", "-s", script, f"{url}/v1/bandits/demo/decide"]
     last = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()[-1]
     *figures, failed = map(float, last.split())
     assert not failed, f"{failed:.0f} requests failed"
-    return figures
+    return *figures, (cpu_seconds(url) - before) / (figures[0] * seconds) * 1e6
 
 
 def rates(folder, urls, rounds, seconds):
-    print(f"{'':12}{'key':>4}{'clients':>8}{'a second':>10}{'of empty':>10}{'p50 ms':>8}{'p99 ms':>8}")
+    print(f"{'':12}{'key':>4}{'clients':>8}{'a second':>10}{'of empty':>10}{'p50 ms':>8}{'p99 ms':>8}{'CPU µs':>8}")
     for connections, script, length in (64, "plain.lua", seconds), (64, "keys.lua", seconds), (1, "keys.lua", 1):
         runs = {name: [] for name in urls}
         for _ in range(rounds):
             for name, url in urls.items():
                 runs[name].append(load(url, folder / script, connections, length))
         for name, results in runs.items():
-            rate, p50, p99 = map(median, zip(*results, strict=True))
+            rate, p50, p99, cpu = map(median, zip(*results, strict=True))
             share = median(ours[0] / theirs[0] for ours, theirs in zip(results, runs["empty"], strict=True))
             key = "yes" if script == "keys.lua" else "no"
-            print(f"{name:12}{key:>4}{connections:8}{rate:10,.0f}{share:10.0%}{p50:8.2f}{p99:8.2f}")
+            print(f"{name:12}{key:>4}{connections:8}{rate:10,.0f}{share:10.0%}{p50:8.2f}{p99:8.2f}{cpu:8.0f}")
 
 
 @contextmanager
@@ -129,15 +141,15 @@ def refitting(url, waits):
     thread = threading.Thread(target=work)
     thread.start()
     try:
-        yield
+        yield thread
     finally:
         stop.set()
         thread.join()
 
 
 def isolation(folder, name, url, rounds, seconds):
-    with refitting(url, first := []):  # past any compiling
-        while len(first) < 30:
+    with refitting(url, first := []) as thread:  # past any compiling
+        while len(first) < 30 and thread.is_alive():
             time.sleep(0.1)
     for connections in 64, 8:
         alone, beside, waits = [], [], []
@@ -170,6 +182,7 @@ def restarts(folder):
 
 
 def main():
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # so that the servers are stopped
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=int, default=2)
