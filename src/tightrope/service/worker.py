@@ -11,7 +11,6 @@ from tightrope.service.runner import FOLLOW, Job, Runner
 
 _Waiting = tuple[Job, asyncio.Future[Any]]
 _GATHER = 4  # turns of the loop for which a growing group may wait
-_HANDFUL = 24  # jobs that go at once, so that their commit overlaps with the reading of the next requests
 
 
 class Worker:
@@ -30,8 +29,6 @@ class Worker:
         if not self._arrived:
             loop.call_soon(self._gather, 0, _GATHER)
         self._arrived.append((job, future := loop.create_future()))
-        if len(self._arrived) == _HANDFUL:
-            self._hand_over()
         result = await future
         if isinstance(result, Exception):
             raise result.with_traceback(None)
@@ -46,12 +43,9 @@ class Worker:
         """Hand over once a turn of the loop has added nobody, since each handover costs more than a decision."""
         if turns and len(self._arrived) > size:
             asyncio.get_running_loop().call_soon(self._gather, len(self._arrived), turns - 1)
-        elif self._arrived:
-            self._hand_over()
-
-    def _hand_over(self) -> None:
-        self._queue.put(self._arrived)
-        self._arrived = []
+        else:
+            self._queue.put(self._arrived)
+            self._arrived = []
 
     def _work(self) -> None:
         wait, stopping = FOLLOW, False
