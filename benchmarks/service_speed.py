@@ -166,7 +166,7 @@ def isolation(folder, name, url, rounds, seconds):
 def restarts(folder):
     """Each server is killed, so the next one has to replay the end of the log."""
     made = 0
-    for size in (10_000, 100_000, 500_000, None):
+    for size in (10_000, 100_000, None):
         began = time.perf_counter()
         with running(folder, SERVE, "restarts") as url, Client(url, "demo") as client:
             client.decide(CONTEXT)
