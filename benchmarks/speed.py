@@ -34,8 +34,8 @@ class Work:
         self.cost = np.linspace(0, 2, actions) * random.uniform(0.8, 1.2, (rounds, actions))
         self.draws = random.random(rounds).tolist()
 
-    def bandit(self, model=None):
-        budget = tr.Budget("cost", 0.7 * self.rounds)
+    def bandit(self, model=None, max_cost=None):
+        budget = tr.Budget("cost", 0.7 * self.rounds, max_cost)
         return tr.Bandit(range(self.actions), constraints=[budget], horizon=self.rounds, model=model, seed=0)
 
     def strings(self):
@@ -65,7 +65,7 @@ def without_context(work):
 
 
 def linear_batches(work):
-    bandit = work.bandit(tr.Linear())
+    bandit = work.bandit(tr.Linear(), work.cost.max(0).tolist())  # a whole batch is open before any cost is known
     yield
     for rows in np.arange(work.rounds).reshape(-1, BATCH):
         decisions = bandit.decide_many(work.x[rows])

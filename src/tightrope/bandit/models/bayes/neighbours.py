@@ -6,7 +6,7 @@ from numbers import Real
 import numpy as np
 
 _FEWEST = 12  # with fewer actions, neighbours differ too much to be of help
-_SMOOTH = 0.3  # von Neumann's ratio, which is 1 for means in no order
+_BEYOND_CHANCE = 3.0  # standard errors of a correlation
 _CHANGE = 5.0  # how much an outcome may differ from the first action to the last, in standard deviations of its noise
 
 
@@ -24,6 +24,13 @@ def borrowed(ranks: np.ndarray, count: np.ndarray, means: np.ndarray) -> np.ndar
     """
     order = np.argsort(ranks)
     means = means[order[count[order] > 0]]
-    if len(means) < _FEWEST or not np.mean(np.diff(means) ** 2) < 2 * _SMOOTH * means.var():
+    if len(means) < _FEWEST or not _is_smooth(means - means.mean()):
         return None
     return np.asarray(1 / (1 + count * (_CHANGE * (ranks[:, None] - ranks) / len(ranks)) ** 2))
+
+
+def _is_smooth(gaps: np.ndarray) -> bool:
+    """Whether the gaps go with their neighbours' or with their order, which shows sooner through noise."""
+    order, squares = np.arange(len(gaps)) - (len(gaps) - 1) / 2, max(gaps @ gaps, 1e-300)
+    correlation = max(gaps[1:] @ gaps[:-1] / squares, abs(gaps @ order) / np.sqrt(squares * (order @ order)))
+    return bool(correlation > _BEYOND_CHANCE / np.sqrt(len(gaps)))

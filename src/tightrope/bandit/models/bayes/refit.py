@@ -27,6 +27,7 @@ from tightrope.bandit.models.overall import Overall
 from tightrope.bandit.models.saving import all_or_nothing
 
 _LEAST_KEPT, _MOST_KEPT = 0.05, 4.0  # values that an arm's past counts as, once some arm has changed
+_MOVED = 4.0  # standard errors
 _FADED = 0.1  # rows that weigh less are left out of the trees
 
 
@@ -122,17 +123,24 @@ def _mend(model: BayesState) -> bool:
     return mended
 
 
-def _forget(model: BayesState, i: int) -> None:
-    """One arm has changed, so all may have. Their past is made as uncertain as that change was large."""
-    arm = int(model.changes.found[i].argmax())
-    row = model.changes.found[i, arm]
+def _forget(model: BayesState, changed: int) -> None:
+    """One arm has changed, so all may have. Their past is made as uncertain as that change was large.
+
+    The same goes for any other outcome of the arm that has moved since then.
+    """
+    arm = int(model.changes.found[changed].argmax())
+    row = model.changes.found[changed, arm]
     places = model.history.places(row)
     sample = model.history.at(places[model.history.arm[places] == arm])
-    found = errors(model, i, sample, fitted(model, i, model.basis.matrix(sample.x), sample))
-    seen = ~np.isnan(found.error)
-    variance = 1.0 if found.logistic else noise(model.residual[i, arm], model.count[i, arm], model.overall.scale[i])
-    kept = variance * found.hessian[seen].sum() * seen.sum() / max(found.error[seen].sum() ** 2, 1e-100)
-    discount(model, i, np.minimum(np.clip(kept, _LEAST_KEPT, _MOST_KEPT) / np.maximum(model.count[i], 1), 1), row)
+    design = model.basis.matrix(sample.x)
+    for i, count in enumerate(model.count):
+        found = errors(model, i, sample, fitted(model, i, design, sample))
+        seen = ~np.isnan(found.error)
+        variance = 1.0 if found.logistic else noise(model.residual[i, arm], count[arm], model.overall.scale[i])
+        score = max(found.error[seen].sum() ** 2, 1e-100) / max(variance * found.hessian[seen].sum(), 1e-100)
+        if i == changed or score > _MOVED**2:
+            kept = np.clip(seen.sum() / score, _LEAST_KEPT, _MOST_KEPT)
+            discount(model, i, np.minimum(kept / np.maximum(model.regressions[i].count, 1), 1), row)
 
 
 def _relink(model: BayesState, i: int) -> bool:
