@@ -52,3 +52,8 @@ def test_prompts_are_text_and_ids_are_left_out():
     spec = Spec.from_toml(draft_spec(table))
     assert (spec.features, spec.text, spec.build().settings["text"]) == (["prompt"], ["prompt"], ("prompt",))
     assert read_rounds(table, spec).contexts["prompt"][7] == "what is 7 times four?"
+
+
+def test_a_key_of_the_context_is_never_taken_for_an_outcome():
+    spec = Spec.from_toml(draft_spec({"context.score": [1], "action": [0], "probability": [1], "reward": [1]}))
+    assert (spec.outcomes, spec.features) == (("reward",), ["context.score"])

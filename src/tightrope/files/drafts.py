@@ -10,7 +10,7 @@ import polars as pl
 
 from tightrope.bandit.inputs.leaks import leaking
 from tightrope.bandit.inputs.words import looks_like_text
-from tightrope.bandit.log_columns import ACTION_FEATURES, AMONG, RESERVED
+from tightrope.bandit.log_columns import ACTION_FEATURES, AMONG, CONTEXT_PREFIX, RESERVED
 from tightrope.bandit.log_offers import named_in
 from tightrope.files.cells import are_codes, are_records, folded
 from tightrope.files.columns import Table
@@ -119,6 +119,7 @@ def _from_rows(table: Table, action: str, probability: str) -> tuple[list[Any], 
         title for title in table.frame.columns if title not in taken and folded(title) not in {*RESERVED, "round"}
     ]
     numeric = [title for title in others if (kind := table.typed(title).dtype).is_numeric() or kind == pl.Boolean]
+    numeric = [title for title in numeric if not title.startswith(CONTEXT_PREFIX)]
     named = [title for title in numeric if _first([title], _GAINS | _COSTS | _DELAYS)]
     outcomes = list(table.outcomes) or named or numeric[-1:]
     if not outcomes:
