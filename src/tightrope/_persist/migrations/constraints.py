@@ -100,7 +100,7 @@ def _budget(stated: Fields, b: int, books: Fields, unpriced: np.ndarray) -> Fiel
         },
         "costs": {
             "moments": moments(count, mean, variance),
-            **dict.fromkeys(("highest", "second", "peak", "tail"), highest),
+            **dict.fromkeys(("highest", "second", "peak", "surprise", "tail"), highest),
             "bias": np.zeros(len(count)),
             "residual": variance,
             "floor": np.where(np.isnan(floor), np.maximum(mean - np.sqrt(variance), 0) * count / (count + 3), floor),
@@ -116,6 +116,7 @@ def _budget(stated: Fields, b: int, books: Fields, unpriced: np.ndarray) -> Fiel
             "left": old["left"][b],
             "upper": old["left"][b],
             "even": old["pace"][b],
+            **dict.fromkeys(("horizon_miss", "recent_cost", "recent_overhang"), 0.0),
             "learned": not clock,
             "traffic": traffic,
             "last_time": now,

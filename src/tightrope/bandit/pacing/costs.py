@@ -18,6 +18,7 @@ _ZEROS = 3  # fewer may only be failed calls
 SETTLED = 30  # costs, after which an action whose cost has never varied is believed
 _SELDOM = 200  # with fewer costs an action has not shown its tail, and may have one like the others'
 _MOST_SKEW = 20.0
+_SURPRISE = 2.0  # times its largest recent error by which a prediction may be low
 _CAUTION = 0.03  # the share of a total that may be kept free for a cost like none of the recent ones
 FADE_EVERY, _FADE = 64, 0.96  # requests, and what is then left of a peak's height: half after about a thousand
 
@@ -33,6 +34,7 @@ class Costs(State):
     highest: Reals
     second: Reals
     peak: Reals  # the highest cost, fading toward the mean
+    surprise: Reals  # the most that a cost has been above its prediction, fading
     floor: Reals  # a cost that the arm seldom goes under: its lowest, and less while there are few to go by
     open: Ints  # decisions whose cost is awaited
 
@@ -43,7 +45,7 @@ class Costs(State):
     ordinary: Real  # the highest cost that is no outlier
 
     _ARRAYS: ClassVar = {
-        **dict.fromkeys(("bias", "highest", "second", "peak", "floor"), reals("arms")),
+        **dict.fromkeys(("bias", "highest", "second", "peak", "surprise", "floor"), reals("arms")),
         "residual": reals("arms", at_least=0),
         "open": wholes("arms", at_least=-(2**62)),
     }
@@ -77,6 +79,7 @@ class Costs(State):
         if old >= self.highest[arm]:
             self.highest[arm] = self.second[arm]
         self.peak[arm] = max(min(self.peak[arm], self.highest[arm]), new)
+        self.surprise[arm] = min(self.surprise[arm], self.peak[arm])
         self.highest[arm], self.floor[arm] = max(self.highest[arm], new), min(self.floor[arm], max(new, 0))
         self.worst = self.skew = self.ordinary = 0
         for each in np.flatnonzero(self.moments.count).tolist():
@@ -111,6 +114,7 @@ def observe(costs: Costs, arm: int, cost: float, predicted: float) -> None:
     count = moments.count[arm]
     miss = counted - (moments.mean[arm] if was_unknown or math.isnan(predicted) else predicted)
     costs.bias[arm], costs.residual[arm] = running(costs.bias[arm], costs.residual[arm], miss, 1 / count)
+    costs.surprise[arm] = max(costs.surprise[arm], cost - (0.0 if math.isnan(predicted) else predicted))
     costs.floor[arm] = max(lowest, 0.0) / (1 + 3 / count)
     costs.second[arm] = max(costs.second[arm], min(cost, costs.highest[arm]))
     costs.highest[arm], costs.peak[arm] = max(costs.highest[arm], cost), max(costs.peak[arm], cost)
@@ -131,6 +135,7 @@ def fade(costs: Costs) -> None:
     costs.worst = 0.0
     for arm, mean in enumerate(costs.moments.mean):
         costs.peak[arm] = min(costs.peak[arm], mean + _FADE * (costs.peak[arm] - mean))
+        costs.surprise[arm] *= _FADE
         costs.worst = max(costs.worst, costs.peak[arm])
 
 
@@ -150,10 +155,11 @@ def errors(costs: Costs, arm: int) -> tuple[float, float]:
 
 
 @inlined
-def high_cost(costs: Costs, arm: int, total: float) -> float:
+def high_cost(costs: Costs, arm: int, predicted: float, total: float) -> float:
     """What one decision might cost, by the record."""
     borrowed = costs.skew * costs.moments.mean[arm] if costs.moments.count[arm] < _SELDOM else 0.0
-    return float(max(costs.peak[arm], min(max(costs.tail[arm], borrowed), _CAUTION * total)))
+    recent = min(costs.peak[arm], predicted + _SURPRISE * max(costs.surprise[arm], math.sqrt(costs.residual[arm])))
+    return float(max(recent, min(max(costs.tail[arm], borrowed), _CAUTION * total)))
 
 
 @inlined
@@ -171,4 +177,4 @@ def reservation(costs: Costs, round: Round, a: int, total: float, trial: float) 
         held = max(trial, costs.worst, 1e-300)  # unknown is never free
         return TRIAL, held, held
     held = expected_cost(costs, arm, round.mean[outcome, a]) if costs.highest[arm] > 0 else 0.0
-    return ESTIMATE, held, max(held, high_cost(costs, arm, total))
+    return ESTIMATE, held, max(held, high_cost(costs, arm, held, total))

@@ -14,10 +14,14 @@ from tightrope._persist.schema import Sizes, Stored, expect, reals
 _DAY, _WEEK = 86400.0, 7 * 86400.0
 _TICK = 1e-5  # seconds between calls that read the same time, so that they keep their order
 _KNOTS = 4096
-_FIRST_GUESS, _GUESS_WEIGHT = 1000.0, 1.0  # requests in a day or a shorter period, and how many that is worth
+_FIRST_GUESS = 1000.0  # requests in a day or a shorter period; it is worth one request
+_LATELY = 8  # the latest rate is measured over this fraction of the time that it is taken to last
 _UNTESTED = 0.02  # the squared relative error of a forecast with no record
+_TRUSTED = 1e-4  # and of a horizon that has yet to prove wrong
 _TESTS = np.arange(8)[:, None]  # earlier stretches on which a lag is tested
 _LOOKS = np.linspace(0, 1, 9)[:, None]  # through the present stretch, where its shape is compared
+_SURGE = 5.0  # times the requests so far that a first day is ready for
+_JOB = 1 / 12  # of a period
 _DEVIATIONS = 3.0
 _CREDIBLE = 0.02  # a forecast with this share of the weight counts toward the upper one
 
@@ -26,6 +30,14 @@ class Forecast(NamedTuple):
     expected: float
     upper: float
     learned: bool  # from earlier traffic or a horizon, and so more than a guess
+
+
+class _Guesses(NamedTuple):
+    """Forecasts whose variance is absolute + relative·value²."""
+
+    value: Any
+    absolute: Any
+    relative: Any
 
 
 class Traffic(Stored):
@@ -55,55 +67,69 @@ class Traffic(Stored):
         if len(self.times) > _KNOTS:
             self._thin()
 
-    def forecast(self, start: float, end: float, length: float, horizon: float) -> Forecast:
-        """The requests after the latest, up to `end`. The period began at `start`, and `horizon` were promised."""
+    def forecast(self, start: float, end: float, length: float, horizon: float, miss: float) -> Forecast:
+        """The requests after the latest, up to `end`. The period began at `start`.
+
+        `horizon` were promised, and `miss` is the squared relative error of such promises so far.
+        """
         now, began = self.times[-1], self.times[0]
-        start, left = max(start, began), max(end - now, 0.0)
+        start = max(start, began)
         so_far = float(self.counts[-1] - self._count(start - _TICK))
         lags = np.unique([length, 2 * length, 3 * length, _DAY, 2 * _DAY, 3 * _DAY, _WEEK, 2 * _WEEK])
-        lags = lags[end - lags > began] if length <= _DAY else lags[now - lags > began]
-        guesses = [self._at_this_rate(start, left, min(length, _DAY), so_far, bool(len(lags)))]
-        if len(lags):
-            guesses += self._as_before(lags, start, end, length, so_far)
-        if so_far <= horizon < math.inf:
-            earlier = start - length * _TESTS[:4, 0]
-            totals = -np.diff(self._count(earlier[earlier >= began])) if length < math.inf else ()
-            guesses.append(([horizon - so_far], [1e-3 + np.sum((np.asarray(totals) - horizon) ** 2)]))
-            guesses = guesses if len(totals) else guesses[-1:]
-        values, variances = (np.concatenate(each) for each in zip(*guesses, strict=True))
-        weights = variances**-2.0  # the errors are far from independent, so the best forecast counts for more
+        lags, is_promised = lags[(end if length <= _DAY else now) - lags > began], so_far <= horizon < math.inf
+        promise = _Guesses(horizon - so_far, (miss + _TRUSTED) * horizon**2, 0.0)
+        if is_promised and not (miss and len(lags)):
+            guesses, least_upper = [promise], 0.0
+        elif len(lags):
+            guesses, least_upper = self._as_before(lags, start, end, length, so_far)
+            guesses += [promise] * is_promised
+        else:
+            guesses, least_upper = self._at_this_rate(start, end, min(length, _DAY), so_far)
+        columns = zip(*(np.broadcast_arrays(np.atleast_1d(each.value), *each[1:]) for each in guesses), strict=True)
+        values, absolute, relative = map(np.concatenate, columns)
+        # On one scale, or a forecast would seem precise merely by being small. Their errors are far from
+        # independent, so the best counts for more than its precision alone would give it.
+        weights = (1 + absolute + relative * np.maximum(values, values.mean()) ** 2) ** -2.0
         weights /= weights.sum()
-        expected, noise = weights @ values, math.sqrt(weights @ variances)
-        upper = max(expected + _DEVIATIONS * noise, values[weights > _CREDIBLE].max())
-        return Forecast(float(expected), float(upper), bool(len(lags)) or so_far <= horizon < math.inf)
+        expected, noise = weights @ values, math.sqrt(weights @ (1 + values + absolute + relative * values**2))
+        upper = max(expected + _DEVIATIONS * noise, values[weights > _CREDIBLE].max(), least_upper)
+        return Forecast(float(expected), float(upper), bool(len(lags)) or is_promised)
 
-    def _at_this_rate(self, start: float, left: float, unit: float, so_far: float, has_rivals: bool) -> Any:
-        elapsed = self.times[-1] - start
-        value = left * (so_far + _GUESS_WEIGHT) / (elapsed + _GUESS_WEIGHT * unit / _FIRST_GUESS)
-        doubt = 1.0 if has_rivals else min(_UNTESTED * left / max(elapsed, _TICK), _UNTESTED)
-        return [value], [1 + value + value**2 * (doubt + 1 / max(so_far, 1)) + has_rivals * (0.1 * so_far) ** 2]
+    def _at_this_rate(self, start: float, end: float, unit: float, so_far: float) -> tuple[list[_Guesses], float]:
+        """A guess for want of a past, and what busy hours that are yet to come might bring."""
+        now = self.times[-1]
+        left, lately = max(end - now, 0.0), max(min(end - now, now - start) / _LATELY, _TICK)
+        value = left * (so_far + 1) / (now - start + unit / _FIRST_GUESS)
+        at_latest_rate = (self.counts[-1] - self._count(now - lately)) * min(left / lately, _LATELY)
+        surge = _SURGE * so_far * math.sqrt(min(left, _DAY) / min(max(end - start, _TICK), _DAY))
+        return [_Guesses(value, 0.0, 1 / so_far)], float(at_latest_rate + surge)
 
-    def _as_before(self, lags: np.ndarray, start: float, end: float, length: float, so_far: float) -> list[Any]:
-        now, began = self.times[-1], self.times[0]
-        record = self._record(lags, start if length <= _DAY else now, min(length, _DAY))
-        guesses = [self._scaled(lags, lags, start, end, record)]
-        # A job that starts early or late is compared from its own start.
-        whole = (lags >= end - start) & (self._count(end - lags) > self._count(start - lags))
-        if whole.any():
-            lags, record = lags[whole], record[whole]
-            shifted = self._first_after(start) - self._first_after(start - lags)
-            guesses.append(self._scaled(lags, shifted, start, end, record))
-            # A job that runs fast or slow has the same size all the same.
-            total = self._count(end - lags) - self._count(start - lags)
-            excess = np.maximum(so_far - total, 0)
-            cut_short = (start - lags < began) * _UNTESTED
-            guesses.append((total + excess - so_far, 1 + (record + cut_short) * total**2 + excess**2))
-        return guesses
+    def _as_before(
+        self, lags: np.ndarray, start: float, end: float, length: float, so_far: float
+    ) -> tuple[list[_Guesses], float]:
+        """Guesses from the traffic at these lags, and what a job that is only slow might still bring."""
+        record = self._record(lags, start if length <= _DAY else self.times[-1], min(length, _DAY))
+        before = self._count(start - lags - _TICK)
+        total = self._count(end - lags) - before
+        # Traffic that came in a short stretch is a job. It may start early or late, and run fast or slow.
+        lasted = self._time_of(before + 0.9 * total) - self._time_of(before + 0.1 * total)
+        is_job = (lags >= end - start) & (total > 0) & (lasted < _JOB * (end - start))
+        guesses = [self._scaled(lags, lags, start, end, record, is_job)]
+        if not is_job.any():
+            return guesses, 0.0
+        shifted = self._time_of(self.counts[-1] - so_far + 0.5) - self._time_of(before + 0.5)
+        guesses.append(self._scaled(lags[is_job], shifted[is_job], start, end, record[is_job], True))
+        has_pace = is_job & (lasted > 0)  # unlike a job that is one call
+        rest, total = (total - so_far)[has_pace], total[has_pace]
+        guesses.append(_Guesses(np.maximum(rest, 0), record[has_pace] * total**2 + np.minimum(rest, 0) ** 2, 0.0))
+        return guesses, float(np.median(rest)) if len(rest) else 0.0
 
-    def _scaled(self, lags: np.ndarray, shifted: np.ndarray, start: float, end: float, record: np.ndarray) -> Any:
-        """What followed at each lag, scaled by how the traffic lately compares with that before it."""
+    def _scaled(
+        self, lags: np.ndarray, shifted: np.ndarray, start: float, end: float, record: np.ndarray, is_job: Any
+    ) -> _Guesses:
+        """What followed at each lag, scaled by how the traffic lately compares with that `shifted` seconds before."""
         now = self.times[-1] + _TICK / 2
-        since = np.maximum(max(start, now - max(end - now, (end - start) / 3)), self.times[0] + shifted)
+        since = np.maximum(max(start - _TICK, now - max(end - now, (end - start) / 3)), self.times[0] + shifted - _TICK)
         looks = np.minimum(since, now) * (1 - _LOOKS) + now * _LOOKS
         ours, theirs = self._count(looks), self._count(looks - shifted)
         ours, theirs = ours - ours[0], theirs - theirs[0]
@@ -111,14 +137,14 @@ class Traffic(Stored):
         then = self._count(now - shifted)
         coming = cycles * (self.counts[-1] - then) + np.maximum(self._count(now - lags + rest) - then, 0)
         prior = 1 / (record + _UNTESTED) + 0.01 * coming  # requests that the belief in an unchanged level is worth
-        level = (ours[-1] + prior) / (theirs[-1] + prior)
+        evidence = ours[-1] + prior
+        level = evidence / (theirs[-1] + prior)
         misfit = np.mean((ours - theirs * ours[-1] / np.maximum(theirs[-1], 1)) ** 2, 0)
-        surprise = (level - 1) ** 2 / level
-        value = level * coming
-        relative = (record + surprise) / 4 + misfit / (ours[-1] + prior) ** 2 + 2 / (ours[-1] + prior)
-        relative += since > now  # the record does not reach back so far
-        unlike = surprise / (surprise + 100 * record + _UNTESTED) * surprise * ours[-1] * theirs[-1] / 4
-        return value, 1 + value + misfit + unlike + relative * np.maximum(value, coming) ** 2
+        surprise, unrecorded = (level - 1) ** 2 / level, since > now
+        # A job of a steady size that seems larger or smaller than usual is more likely faster or slower.
+        mistimed = is_job * surprise**2 / (surprise + 100 * record + _UNTESTED) * ours[-1] ** 2
+        relative = (record + surprise) / 4 + misfit / evidence**2 + 2 / evidence + unrecorded
+        return _Guesses(level * coming, mistimed + unrecorded * evidence**2, relative)
 
     def _record(self, lags: np.ndarray, until: float, stretch: float) -> np.ndarray:
         """Each lag's mean squared relative error, in foretelling the counts of the last few stretches."""
@@ -132,9 +158,8 @@ class Traffic(Stored):
     def _count(self, times: Any) -> np.ndarray:
         return np.asarray(np.interp(times, self.times, self.counts))
 
-    def _first_after(self, times: Any) -> np.ndarray:
-        after = self.counts.searchsorted(self._count(np.asarray(times) - _TICK) + 0.5)
-        return np.asarray(self.times[np.minimum(after, len(self.times) - 1)])
+    def _time_of(self, counts: Any) -> np.ndarray:
+        return np.asarray(np.interp(counts, self.counts, self.times))
 
     def _thin(self) -> None:
         """Of every second knot, drop the half that the curve misses least. Older knots go first."""

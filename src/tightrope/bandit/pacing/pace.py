@@ -26,6 +26,9 @@ class Pace(State):
     upper: Real
     even: Real  # a single budget's even spend for each decision
     learned: Flag
+    recent_cost: Real  # fading sums over the decisions
+    recent_overhang: Real
+    horizon_miss: Real  # the recent squared relative error of the horizon, as a forecast of a period
     last_time: Real
     next_time: Real  # the forecast is made again at this time, or after this many requests
     next_request: Real
@@ -50,7 +53,7 @@ class Pace(State):
     }
     _schema: ClassVar = {
         **dict.fromkeys(("requests", "period_began", "announced"), wholes()),
-        **dict.fromkeys(("left", "upper", "even"), reals()),
+        **dict.fromkeys(("left", "upper", "even", "horizon_miss", "recent_cost", "recent_overhang"), reals()),
         **dict.fromkeys(("last_time", "next_time", "next_request"), reals(infinite=True)),
         "learned": flags(),
         "traffic": Part(),
@@ -68,6 +71,8 @@ class Pace(State):
     def renew(self, before: int) -> None:
         """Begin a period after this many requests in all."""
         whole, span = max(before - self.period_began, 1), self.last - self.first + 1.0
+        if before > self.period_began and self.horizon[0] < math.inf:
+            self.horizon_miss += ((whole / self.horizon[0] - 1) ** 2 - self.horizon_miss) / 2
         part_time = (self.count >= _INHERITED) & (span < _PART_TIME * whole)
         self.former_span = np.where(part_time, span, math.inf)
         self.former_share, self.former_count = self.count / np.where(part_time, span, whole), self.count.astype(float)
@@ -80,7 +85,10 @@ class Pace(State):
         """Look ahead from a request that is yet to be counted, which `to_come` more follow at once."""
         self.traffic.record(min(self.last_time, now), self.requests, now, 1 + to_come)
         self.announced = self.requests + 1 + to_come
-        forecast, so_far = self.traffic.forecast(*bounds, length, horizon), self.announced - self.period_began
+        forecast, so_far = (
+            self.traffic.forecast(*bounds, length, horizon, self.horizon_miss),
+            self.announced - self.period_began,
+        )
         self.left, self.upper = forecast.expected + to_come + 1, forecast.upper + to_come + 1
         self.learned = forecast.learned
         self.next_request = self.announced + max(min(_STEP * forecast.expected, so_far / 4), 2)

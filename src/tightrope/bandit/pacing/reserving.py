@@ -3,46 +3,14 @@
 import math
 
 from tightrope._jit.compiling import inlined, routine
-from tightrope._jit.state import Flag, Int, Real, State
 from tightrope.bandit.ledger.accounts import TRIAL
 from tightrope.bandit.pacing.costs import SETTLED, Costs, arm_of, expected_cost, high_cost, is_unknown, reservation
+from tightrope.bandit.pacing.outlook import Outlook, closing_reserve
 from tightrope.bandit.round import ON_TRIAL, TOO_DEAR, UNAFFORDABLE, Round, narrow
 
-_DEAREST = 100.0  # times the even pace: what an action of unknown cost is taken to cost
-_USUAL_HORIZON = 4096.0  # for rationing trials while the traffic is only guessed at
 _TRIAL_EVERY = 200  # decisions, for each further open trial of an action
 _DEVIATIONS = 3.0
 _EXPLORING = 2.0  # times its even share of a budget that exploring may take
-
-
-class Outlook(State):
-    """How one account stands for this request."""
-
-    total: Real
-    room: Real  # what a decision may take
-    remaining: Real  # what there is to pace
-    left: Real  # decisions still expected, this one included
-    upper: Real
-    is_guess: Flag  # nothing but the rate so far tells of the traffic
-    cheapest: Real  # the mean of the lowest cost on offer
-    pace: Real  # the even spend for each decision
-    trial: Real  # what a decision of unknown cost holds
-    more_open: Real  # how many more decisions may be open at once than are now
-
-    # Of the actions on offer.
-    needed: Real  # the least room with which one could be taken
-    cheap: Int  # the one with the lowest expected cost, of those whose cost is known; or -1
-    cheap_cost: Real
-    cheap_held: Real
-    cheap_needs: Real
-    dearest: Real  # the most that any needs
-
-
-@inlined
-def trial_cost(total: float, horizon: float, is_guess: bool) -> float:
-    """A hundredth of a long horizon may be open on trial at once, and a few decisions of a short one."""
-    horizon = _USUAL_HORIZON if is_guess else horizon
-    return total / max(horizon / _DEAREST, math.sqrt(horizon) / 2, 1.0)
 
 
 @routine
@@ -59,13 +27,15 @@ def afford(costs: Costs, outlook: Outlook, round: Round, start: int, stop: int) 
         if needs > room:
             round.left_out[a] = UNAFFORDABLE
         needed, dearest = min(needed, needs), max(dearest, needs)
-        if basis != TRIAL and round.mean[costs.outcome, a] < lowest and not _is_untried(costs, round, a):
-            cheap, lowest = a, round.mean[costs.outcome, a]
+        cost = needs if _is_untried(costs, round, a) else round.mean[costs.outcome, a]
+        if basis != TRIAL and cost < lowest:
+            cheap, lowest = a, cost
     outlook.needed, outlook.dearest, outlook.cheap = needed, dearest, cheap
     outlook.cheap_cost = outlook.cheap_held = outlook.cheap_needs = 0.0
     if cheap >= 0:
         _, outlook.cheap_held, outlook.cheap_needs = reservation(costs, round, cheap, total, trial)
-        outlook.cheap_cost = min(_expected(costs, round, cheap), outlook.cheap_held)
+        expected = lowest if _is_untried(costs, round, cheap) else _expected(costs, round, cheap)
+        outlook.cheap_cost = min(expected, outlook.cheap_held)
 
 
 @inlined
@@ -85,19 +55,6 @@ def _is_untried(costs: Costs, round: Round, a: int) -> bool:
 def _expected(costs: Costs, round: Round, a: int) -> float:
     mean = round.mean[costs.outcome, a]
     return float(expected_cost(costs, arm_of(costs, a), mean) if math.isnan(round.known[costs.outcome, a]) else mean)
-
-
-@inlined
-def closing_reserve(outlook: Outlook, more_open: float) -> float:
-    """What the last decisions need to have free beyond their cost, if that many more stay open."""
-    later, excess = outlook.upper - 1, outlook.cheap_held - outlook.cheap_cost
-    return (outlook.cheap_needs - outlook.cheap_cost) * min(later, 1.0) + min(more_open, later) * excess
-
-
-@inlined
-def allowance(outlook: Outlook) -> float:
-    """What each remaining decision may spend."""
-    return (outlook.remaining - closing_reserve(outlook, outlook.more_open)) / outlook.left
 
 
 @inlined
@@ -133,13 +90,18 @@ def hold_back(costs: Costs, outlook: Outlook, round: Round) -> None:
         return
     is_hopeless = outlook.remaining < (outlook.left - 1) * cheapest  # then a cheaper action is worth looking for
     for a in range(len(round.allowed)):
-        if not round.allowed[a] or a == outlook.cheap or _is_untried(costs, round, a):
+        if not round.allowed[a] or a == outlook.cheap:
             continue
-        arm, (_, held, needs) = arm_of(costs, a), reservation(costs, round, a, outlook.total, outlook.trial)
-        if math.isnan(round.known[outcome, a]):
-            needs = min(needs, max(high_cost(costs, arm, outlook.total), _expected(costs, round, a)))
-        hoped = max(round.mean[outcome, a] - round.width[outcome, a] * is_hopeless, costs.floor[arm] * is_hopeless)
-        if max(needs, held - outlook.cheap_held) > spare and hoped > round.mean[outcome, outlook.cheap]:
+        arm, (basis, held, needs) = arm_of(costs, a), reservation(costs, round, a, outlook.total, outlook.trial)
+        if _is_untried(costs, round, a):  # it may be the cheapest, unless it is bounded higher than that
+            may_be_cheaper = basis == TRIAL or held <= outlook.cheap_held or (is_hopeless and round.to_come == 0)
+        else:
+            hoped = max(round.mean[outcome, a] - round.width[outcome, a] * is_hopeless, costs.floor[arm] * is_hopeless)
+            may_be_cheaper = hoped <= min(round.mean[outcome, outlook.cheap], outlook.cheap_cost)
+            if math.isnan(round.known[outcome, a]):
+                expected = _expected(costs, round, a)
+                needs = min(needs, max(high_cost(costs, arm, expected, outlook.total), expected))
+        if max(needs, held - outlook.cheap_held) > spare and not may_be_cheaper:
             round.left_out[a] = TOO_DEAR
     narrow(round)
 

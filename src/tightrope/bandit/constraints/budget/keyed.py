@@ -18,8 +18,9 @@ from tightrope.bandit.constraints.budget.report import account_status, keys_stat
 from tightrope.bandit.ledger.accounts import NO_PERIOD
 from tightrope.bandit.ledger.records import Records
 from tightrope.bandit.pacing.costs import arm_of, expected_cost
+from tightrope.bandit.pacing.outlook import allowance
 from tightrope.bandit.pacing.prices import KeyPrices, levy, note_trade_offs, price_for
-from tightrope.bandit.pacing.reserving import allowance, hold_back, limit_exploring, narrow_widths, ration
+from tightrope.bandit.pacing.reserving import hold_back, limit_exploring, narrow_widths, ration
 from tightrope.bandit.round import UNAFFORDABLE, Round
 from tightrope.bandit.status import ConstraintStatus
 

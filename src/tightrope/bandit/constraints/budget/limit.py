@@ -18,14 +18,11 @@ from tightrope.bandit.ledger.clock import SLIP, Present
 from tightrope.bandit.ledger.records import CANCELLED, PREDICTED, Records, double, position
 from tightrope.bandit.pacing import costs as costing
 from tightrope.bandit.pacing.costs import FADE_EVERY, Costs, arm_of, errors, is_free, is_unknown, reservation
-from tightrope.bandit.pacing.pace import Pace, count_request, share_of_traffic
-from tightrope.bandit.pacing.reserving import Outlook, afford, trial_cost
+from tightrope.bandit.pacing.outlook import Outlook, expect_traffic, note_bound, note_cheapest
+from tightrope.bandit.pacing.pace import Pace, count_request
+from tightrope.bandit.pacing.reserving import afford
 from tightrope.bandit.round import Entry, Observation, Round
 
-_RECENT = 200  # requests over which the lowest cost on offer is averaged
-_POOLED = 5.0  # requests of its own that all keys' lowest cost is worth to one key
-_OPEN_FADES = 1e-4  # at each request, off the most decisions that have been open at once
-_GUESSED_MARGIN = 1.1  # a mere guess at the traffic leaves this many times the cheapest action's cost for each request
 _LAST_STRETCH = 0.05  # of the horizon: a top-up within it buys further decisions, and not dearer ones
 
 
@@ -117,7 +114,7 @@ class BudgetLimit(Limit):
         self.move_to(now, self.pace.requests)  # so that periods gone by keep the total that they had
         accounts, made = self.accounts, self.accounts.current.decisions[which]
         if "horizon" in limits:
-            self.pace.horizon[which] = budget.horizon or math.inf
+            self.pace.horizon[which], self.pace.horizon_miss = budget.horizon or math.inf, 0
             self.expected[which] = np.maximum(budget.horizon or 0, made)
         elif not self.on_clock:
             expected, before = np.maximum(self.expected[which], made), accounts.total[which]
@@ -248,7 +245,7 @@ def look_ahead(limit: Any, k: int, round: Round, start: int, stop: int) -> bool:
     limit.accounts.in_use[k] = True
     if is_live and limit.draws:
         count_request(limit.pace, k)
-    _expect(limit.accounts, limit.pace, limit.outlook, k, limit.keyed, limit.on_clock, round.to_come)
+    expect_traffic(limit.accounts, limit.pace, limit.outlook, k, limit.keyed, limit.on_clock, round.to_come)
     outlook = limit.outlook
     outlook.room *= is_live
     if limit.keyed and limit.until[k] < limit.period_end:
@@ -257,50 +254,10 @@ def look_ahead(limit: Any, k: int, round: Round, start: int, stop: int) -> bool:
     afford(limit.costs, outlook, round, start, stop)
     limit.needed[k], limit.was_plain[k] = outlook.needed, round.plain and outlook.needed <= outlook.room
     if is_live and limit.draws and not limit.by_action:
-        _note_cheapest(limit.pace, outlook, k, len(round.offered) > 1)
+        note_cheapest(limit.pace, outlook, k, round)
     limit.expected[k] = limit.accounts.current.decisions[k] + outlook.left
     outlook.pace = outlook.total / limit.expected[k]
     return bool(is_live and limit.draws)
-
-
-@routine
-def _expect(
-    accounts: Accounts, pace: Pace, outlook: Outlook, k: int, keyed: bool, on_clock: bool, to_come: int
-) -> None:
-    now, free = accounts.current, ledger.remaining(accounts, k)
-    outlook.total, outlook.room = max(accounts.total[k] + accounts.carry[k], 0.0), max(free, 0.0)
-    outlook.remaining, promised = free + now.on_trials[k], pace.horizon[k] - now.decisions[k]
-    outlook.is_guess = False
-    if 1 <= promised < math.inf and (keyed or not on_clock):
-        left = upper = promised
-    elif on_clock and not keyed:
-        left, upper, outlook.is_guess = pace.left + 1, pace.upper + 1, not pace.learned
-    elif on_clock or (pace.left >= 1 and promised == math.inf):
-        left, upper = share_of_traffic(pace, k, pace.left + on_clock, pace.upper + on_clock)
-        outlook.is_guess = not pace.learned
-    else:  # past the horizon, what is left goes at the same pace
-        left, upper = outlook.remaining * now.decisions[k] / outlook.total if outlook.total > 0 else 1.0, 1.0
-    least = 1.0 + to_come * (not keyed)
-    outlook.left, outlook.upper = (
-        max(left, least if pace.count[k] == pace.requests - pace.period_began else 1.0),
-        max(upper, 1.0),
-    )
-    outlook.trial = trial_cost(outlook.total, now.decisions[k] + max(left, 1.0), outlook.is_guess)
-    pace.most_open[k] = max(pace.most_open[k] * (1 - _OPEN_FADES), now.open[k])
-    outlook.more_open = pace.most_open[k] - now.open[k]
-
-
-@routine
-def _note_cheapest(pace: Pace, outlook: Outlook, k: int, has_choice: bool) -> None:
-    seen = pace.count[k] + pace.former_count[k]
-    if outlook.cheap >= 0:
-        pace.cheapest[k] += (outlook.cheap_cost - pace.cheapest[k]) * max(3 / (seen + 2), 1 / _RECENT)
-        if k > 0:
-            pace.cheapest[0] += (outlook.cheap_cost - pace.cheapest[0]) * max(3 / (pace.requests + 2), 1 / _RECENT)
-    outlook.cheapest = (seen * pace.cheapest[k] + _POOLED * pace.cheapest[0]) / (seen + _POOLED)
-    if outlook.is_guess and has_choice and outlook.cheapest > 0:
-        most = max(outlook.remaining / (_GUESSED_MARGIN * outlook.cheapest), 1.0)
-        outlook.left, outlook.upper = min(outlook.left, most), min(outlook.upper, most)
 
 
 @inlined
@@ -317,5 +274,7 @@ def hold_for(limit: Any, k: int, round: Round) -> None:
         accounts, at, FREE if is_unpaced or (basis == ESTIMATE and not limit.draws) else basis, held, variance, error
     )
     limit.records.accounts[at, limit.id], accounts.booked_in[at] = k, accounts.current.period
+    if basis == BOUND:
+        note_bound(limit.pace, limit.outlook, held, max(round.mean[costs.outcome, round.action], 0.0))
     if basis == TRIAL and costs.open[arm] == 0:
         limit.first_trial[arm] = round.number

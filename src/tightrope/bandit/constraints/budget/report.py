@@ -11,7 +11,7 @@ from tightrope.bandit.constraints.base import nearest, tally_states
 from tightrope.bandit.constraints.budget.limit import BudgetLimit
 from tightrope.bandit.ledger.accounts import TRIAL, Accounts, margin, remaining
 from tightrope.bandit.pacing.costs import arm_of, high_cost, is_unknown, reservation
-from tightrope.bandit.pacing.reserving import trial_cost
+from tightrope.bandit.pacing.outlook import trial_cost
 from tightrope.bandit.round import Round
 from tightrope.bandit.status import STATES, ConstraintStatus
 
@@ -89,7 +89,10 @@ def _least_needed(limit: BudgetLimit, k: int, total: float) -> float:
             least = min(least, max(costs.bound[arm], costs.peak[arm]))
         else:
             least = min(
-                least, max(trial, costs.worst, 1e-300) if is_unknown(costs, arm) else high_cost(costs, arm, total)
+                least,
+                max(trial, costs.worst, 1e-300)
+                if is_unknown(costs, arm)
+                else high_cost(costs, arm, costs.moments.mean[arm], total),
             )
     return least
 
