@@ -15,8 +15,8 @@ def at(text):
     return datetime.fromisoformat(text).timestamp()
 
 
-def on_clock(start, total=3, **budget):
-    clock = Clock(at(start))
+def on_clock(now, total=3, **budget):
+    clock = Clock(at(now))
     return tr.Bandit(["a"], constraints=[tr.Budget("usd", total, max_cost=1, **budget)], clock=clock, seed=0), clock
 
 
