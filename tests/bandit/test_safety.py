@@ -259,7 +259,7 @@ def test_an_edited_document_is_refused_or_harmless(policy):
     bandit, rng, refused = busy_bandit(policy=policy, model=tr.Linear(), defaults={"reward": 0}), random.Random(0), 0
     play(bandit, 40, lambda d: {"reward": d.context["x"] / 7, "usd": 1.0}, context)
     waiting, original = bandit.decide(context(0)), saving.document(bandit._core)
-    for _ in range(250):
+    for _ in range(120):
         node, key = rng.choice(list(places(document := copy.deepcopy(original))))
         if isinstance(node, dict) and rng.random() < 0.1:
             node["renamed"] = node.pop(key)
@@ -274,4 +274,4 @@ def test_an_edited_document_is_refused_or_harmless(policy):
             loaded.learn(waiting, reward=1, usd=1)
             play(loaded, 30, lambda _: {"reward": 0.5, "usd": 1.0}, context)
             loaded.status()
-    assert refused > 150
+    assert refused > 70

@@ -12,7 +12,7 @@ def test_the_example_closes_the_gaps_at_some_cost(tmp_path, monkeypatch, capsys)
     census = pl.DataFrame({"age": age, "sex": sex, "race": race, "salary": np.where(rich, ">50K", "<=50K")})
     census.write_parquet(tmp_path / "census.parquet")
     monkeypatch.setattr("sys.argv", ["fair_outreach.py", str(tmp_path / "census.parquet"), "--trials", "1"])
-    runpy.run_path(str(Path(__file__).parents[2] / "examples" / "fair_outreach.py"))
+    runpy.run_path(str(Path(__file__).parents[3] / "examples" / "fair_outreach.py"))
     lines = capsys.readouterr().out.replace("%", "").splitlines()
     free, fair = ([float(word) for word in line.split()[-4:]] for line in (lines[1], lines[-1]))
     assert min(free[2:]) > 30 and max(fair[2:]) <= 10

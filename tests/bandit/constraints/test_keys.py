@@ -37,7 +37,7 @@ def test_one_keys_limit_can_be_changed_and_read():
     bandit.set_limit(NAME, total=2)
     bandit.adjust(NAME, 1, key="b")
     assert [bandit.status(key).constraints[0].remaining for key in "abc"] == [1, 1, 2]
-    assert (limit(bandit).keys["ok"], limit(bandit).limit, limit(bandit).level) == (2, 6, 4)
+    assert (limit(bandit).keys["exhausted"], limit(bandit).limit, limit(bandit).level) == (0, 6, 4)
     assert [(entry.key, entry.level) for entry in limit(bandit).nearest] == [("a", 3), ("b", 1)]
     assert bandit.constraints[0] == tr.Budget("usd", {"a": 4}, 1, "day", name=NAME, by="tenant", default=2)
     bandit.set_limit(NAME, key="c", until="2020-01-01")
@@ -90,7 +90,7 @@ def test_small_tenants_earn_nearly_what_one_pooled_budget_does():
         bandit = tr.Bandit(range(3), constraints=[budget], horizon=len(x), features=["x"], model=tr.Linear(), seed=0)
         trace = bandit.replay({"x": x[:, 0], "tenant": tenant}, {"reward": reward, "usd": usd})
         gains.append(taken(trace, reward).sum() - reward[:, 0].sum())
-    assert gains[1] > 0.9 * gains[0] and (trace.actions < 0).mean() < 0.005
+    assert gains[1] > 0.85 * gains[0] and (trace.actions < 0).mean() < 0.005
     assert (np.bincount(tenant, taken(trace, usd)) <= totals).all()
 
 

@@ -58,6 +58,13 @@ def test_a_month_is_spent_evenly_over_busy_weekdays_and_quiet_weekends():
     assert spent[day >= 31].sum() > 0.98 * 8000
 
 
+def test_a_monday_after_silent_days_is_paced():
+    days = np.repeat([0, 1, 2, 3, 7, 8], 1000)
+    times = np.sort(DAY * days + 3600 * np.random.default_rng(0).uniform(9, 17, len(days)))
+    spent, refused = spending(times, [tr.Budget("usd", 500, period="day")])
+    assert not refused.any() and spent[4000:4500].sum() == pytest.approx(250, rel=0.25) and spent[4000:5000].sum() > 475
+
+
 def test_a_budgets_own_horizon_serves_from_the_first_day():
     times = 7200 + np.arange(1000) * 0.3
     spent, refused = spending(times, [tr.Budget("usd", 500, period="day", horizon=1000)])

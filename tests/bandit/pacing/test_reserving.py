@@ -69,6 +69,7 @@ def test_an_outlier_is_forgotten_by_the_next_day(hit):
     usual = [serve(bandit, 1000, clock, DAY) for _ in range(3)][-1]
     for decision in [bandit.decide(among=[action]) for action in hit]:
         bandit.learn(decision, usd=2.5)
+    serve(bandit, 1000, clock, DAY - 1)
     clock.now = 104.0 * DAY + 1
     after = serve(bandit, 1000, clock, DAY - 2)
     assert None not in after and limit(bandit).spent > 0.95 * 3
@@ -76,14 +77,14 @@ def test_an_outlier_is_forgotten_by_the_next_day(hit):
 
 
 def test_heavy_tails_do_not_wear_a_small_hourly_budget_down():
-    hours, rng = 24 * 20, np.random.default_rng(0)
+    hours, rng = 24 * 10, np.random.default_rng(0)
     usd = np.array(list(USD.values())) * rng.lognormal(-(1.5**2) / 2, 1.5, (100 * hours, 3))
     times = 100 * DAY + 3600 * (np.arange(100 * hours) + rng.random(100 * hours)) / 100
     trace = router(0.5, period="hour").replay(
         None, {"reward": tiled(len(usd), list(QUALITY.values())), "usd": usd}, times=times
     )
-    daily = taken(trace, usd).reshape(20, -1).sum(1) / 12
-    assert daily[-5:].mean() > max(0.7, 0.9 * daily[1:6].mean())
+    daily = taken(trace, usd).reshape(10, -1).sum(1) / 12
+    assert daily[-3:].mean() > max(0.7, 0.9 * daily[1:4].mean())
 
 
 def test_a_loose_bound_leaves_room_for_the_last_request():

@@ -102,6 +102,7 @@ def is_free(costs: Costs, round: Round, a: int) -> bool:
     if not math.isnan(known):
         return bool(known <= 0)
     never = costs.highest[arm] <= 0 and costs.moments.count[arm] >= _ZEROS
+    never &= len(round.offered) > 1  # a lone action, such as a bid, may cost nothing only because of its price
     return bool(never or costs.bound[arm] == 0 or round.max_cost[costs.outcome, a] == 0)
 
 

@@ -21,6 +21,7 @@ _TRUSTED = 1e-4  # and of a horizon that has yet to prove wrong
 _TESTS = np.arange(8)[:, None]  # earlier stretches on which a lag is tested
 _LOOKS = np.linspace(0, 1, 9)[:, None]  # through the present stretch, where its shape is compared
 _SURGE = 5.0  # times the requests so far that a first day is ready for
+_FEW = 10  # requests
 _JOB = 1 / 12  # of a period
 _DEVIATIONS = 3.0
 _CREDIBLE = 0.02  # a forecast with this share of the weight counts toward the upper one
@@ -78,10 +79,11 @@ class Traffic(Stored):
         lags = np.unique([length, 2 * length, 3 * length, _DAY, 2 * _DAY, 3 * _DAY, _WEEK, 2 * _WEEK])
         lags, is_promised = lags[(end if length <= _DAY else now) - lags > began], so_far <= horizon < math.inf
         promise = _Guesses(horizon - so_far, (miss + _TRUSTED) * horizon**2, 0.0)
-        if is_promised and not (miss and len(lags)):
+        guesses, least_upper = self._as_before(lags, start, end, length, so_far) if len(lags) else ([], 0.0)
+        has_past = any(len(each.value) for each in guesses)
+        if is_promised and not (miss and has_past):
             guesses, least_upper = [promise], 0.0
-        elif len(lags):
-            guesses, least_upper = self._as_before(lags, start, end, length, so_far)
+        elif has_past:
             guesses += [promise] * is_promised
         else:
             guesses, least_upper = self._at_this_rate(start, end, min(length, _DAY), so_far)
@@ -93,7 +95,7 @@ class Traffic(Stored):
         weights /= weights.sum()
         expected, noise = weights @ values, math.sqrt(weights @ (1 + values + absolute + relative * values**2))
         upper = max(expected + _DEVIATIONS * noise, values[weights > _CREDIBLE].max(), least_upper)
-        return Forecast(float(expected), float(upper), bool(len(lags)) or is_promised)
+        return Forecast(float(expected), float(upper), has_past or is_promised)
 
     def _at_this_rate(self, start: float, end: float, unit: float, so_far: float) -> tuple[list[_Guesses], float]:
         """A guess for want of a past, and what busy hours that are yet to come might bring."""
@@ -101,7 +103,8 @@ class Traffic(Stored):
         left, lately = max(end - now, 0.0), max(min(end - now, now - start) / _LATELY, _TICK)
         value = left * (so_far + 1) / (now - start + unit / _FIRST_GUESS)
         at_latest_rate = (self.counts[-1] - self._count(now - lately)) * min(left / lately, _LATELY)
-        surge = _SURGE * so_far * math.sqrt(min(left, _DAY) / min(max(end - start, _TICK), _DAY))
+        to_go = min(left, _DAY) / min(max(end - start, _TICK), _DAY)
+        surge = _SURGE * so_far * min(math.sqrt(to_go), 3 * to_go)
         return [_Guesses(value, 0.0, 1 / so_far)], float(at_latest_rate + surge)
 
     def _as_before(
@@ -140,11 +143,13 @@ class Traffic(Stored):
         evidence = ours[-1] + prior
         level = evidence / (theirs[-1] + prior)
         misfit = np.mean((ours - theirs * ours[-1] / np.maximum(theirs[-1], 1)) ** 2, 0)
-        surprise, unrecorded = (level - 1) ** 2 / level, since > now
+        surprise = (level - 1) ** 2 / level
         # A job of a steady size that seems larger or smaller than usual is more likely faster or slower.
         mistimed = is_job * surprise**2 / (surprise + 100 * record + _UNTESTED) * ours[-1] ** 2
-        relative = (record + surprise) / 4 + misfit / evidence**2 + 2 / evidence + unrecorded
-        return _Guesses(level * coming, mistimed + unrecorded * evidence**2, relative)
+        relative = (record + surprise) / 4 + misfit / evidence**2 + 2 / evidence
+        # A stretch before the record began, or one that was silent where this one is not, tells nothing.
+        tells = (since <= now) & ((theirs[-1] > 0) | ((ours[-1] < _FEW) & (coming > 0)))
+        return _Guesses((level * coming)[tells], mistimed[tells], relative[tells])
 
     def _record(self, lags: np.ndarray, until: float, stretch: float) -> np.ndarray:
         """Each lag's mean squared relative error, in foretelling the counts of the last few stretches."""
