@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN = .venv/bin
 INSTALL = $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python
 
-.PHONY: example test test-litellm lint peers
+.PHONY: example test test-bounds test-litellm lint peers
 
 example: .venv/runs
 	$(BIN)/python examples/simulated_routing.py build/example
@@ -10,6 +10,9 @@ example: .venv/runs
 
 test: .venv/develops
 	$(BIN)/pytest -q -n 2
+
+test-bounds: .venv/develops
+	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -q -n 2 tests/bandit tests/convex
 
 # LiteLLM's proxy holds back several of our dependencies, so it has an environment of its own.
 test-litellm: .venv/litellm/ready

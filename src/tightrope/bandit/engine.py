@@ -22,6 +22,7 @@ from tightrope.bandit.feedback import (
     book,
     needs_context,
 )
+from tightrope.bandit.lateness import lose_patience
 from tightrope.bandit.ledger.contexts import GONE, keep
 from tightrope.bandit.ledger.records import FALLBACK, KNOWN, PREDICTED, STANDING, double, position
 from tightrope.bandit.round import OTHER_OWED, UNAVAILABLE, Round, copy_round, narrow
@@ -274,6 +275,8 @@ def _record(engine: Engine, round: Round, probability: float, state: int) -> Non
             price = max(price, round.price[r])
         records.prices[at, limit.id] = price
     book(engine, round.number, -1, 1, False)
+    if engine.any_default:
+        lose_patience(engine.lateness)
     if engine.estimates.failures.any:
         note_try(engine.estimates.failures, action)
 

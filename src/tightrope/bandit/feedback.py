@@ -34,6 +34,8 @@ from tightrope.bandit.rows import Rows, row_cost
 EXHAUSTED, FAILED, BAD_CHOICE, TOO_LARGE, UNKNOWN, EXPIRED, WAS_CANCELLED, CONFLICT, CARRIED_OUT = range(-9, 0)
 ONE_SIDED = 1  # it went through, but only the 1s of an outcome seem to be reported
 
+_LEAP = 20 * 86400.0  # seconds; a clock that is further ahead expires nothing until a decision has borne it out
+
 # What a report is.
 ORDINARY = 0
 UNTAUGHT = 1  # booked, and not learned from: a failure, or a correction, which is learned another way
@@ -123,7 +125,8 @@ class Settler(State):
         """Learn from the outcomes that have waited long enough, and expire the decisions that are due."""
         records, lateness = self.records, self.lateness
         stop, newest = records.oldest + self.expiring, records.time[position(records, records.made - 1)]
-        while stop < records.made:
+        is_doubtful = self.now - newest > self.expiry_seconds + _LEAP
+        while stop < records.made and not is_doubtful:
             at = position(records, stop)
             records.time[at] = min(records.time[at], max(self.now, newest))  # or a clock that was ahead would stop all
             if self.now - records.time[at] < self.expiry_seconds:

@@ -58,7 +58,12 @@ def is_one_sided(lateness: Lateness, outcome: int, cancelled: int) -> bool:
 
 
 @inlined
+def lose_patience(lateness: Lateness) -> None:
+    for outcome, patience in enumerate(lateness.patience):
+        lateness.patience[outcome] = max(patience - _WAIT_FADES, 0.0)
+
+
+@inlined
 def due(lateness: Lateness, outcome: int, made: int) -> int:
     """One past the last decision whose report is in or overdue."""
-    lateness.patience[outcome] = max(lateness.patience[outcome] - _WAIT_FADES, 0.0)
     return int(min(lateness.latest[outcome], made - math.ceil(lateness.patience[outcome])))

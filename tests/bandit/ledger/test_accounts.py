@@ -133,8 +133,12 @@ def test_decisions_still_expire_after_a_reading_far_ahead():
     bandit = tr.Bandit(
         ["a"], expire_after=timedelta(minutes=1), clock=(clock := on_clock("2028-01-01T00:00Z", horizon=1)[1])
     )
+    clock.now -= 365 * DAY
+    waiting = bandit.decide()
+    clock.now += 365 * DAY
     bandit.decide()
     clock.now -= 365 * DAY
+    bandit.learn(waiting, reward=1)
     for _ in range(10):
         bandit.decide()
         clock.now += 40

@@ -15,6 +15,7 @@ _DAY, _WEEK = 86400.0, 7 * 86400.0
 _TICK = 1e-5  # seconds between calls that read the same time, so that they keep their order
 _KNOTS = 4096
 _FIRST_GUESS = 1000.0  # requests in a day or a shorter period; it is worth one request
+_FIRST_BATCHES = 4  # and batches like the first
 _LATELY = 8  # the latest rate is measured over this fraction of the time that it is taken to last
 _UNTESTED = 0.02  # the squared relative error of a forecast with no record
 _TRUSTED = 1e-4  # and of a horizon that has yet to prove wrong
@@ -101,10 +102,11 @@ class Traffic(Stored):
         """A guess for want of a past, and what busy hours that are yet to come might bring."""
         now = self.times[-1]
         left, lately = max(end - now, 0.0), max(min(end - now, now - start) / _LATELY, _TICK)
-        value = left * (so_far + 1) / (now - start + unit / _FIRST_GUESS)
-        at_latest_rate = (self.counts[-1] - self._count(now - lately)) * min(left / lately, _LATELY)
+        in_batch = (self.counts[-1] - self.counts[-2] - 1) / so_far  # a batch shows no rate
+        value = left * (so_far + 1) / (now - start + unit * (1 / _FIRST_GUESS + in_batch / _FIRST_BATCHES))
+        at_latest_rate = (self.counts[-1] - self._count(now - lately)) * min(left / lately, _LATELY) * (1 - in_batch)
         to_go = min(left, _DAY) / min(max(end - start, _TICK), _DAY)
-        surge = _SURGE * so_far * min(math.sqrt(to_go), 3 * to_go)
+        surge = _SURGE * so_far * (1 - in_batch) * min(math.sqrt(to_go), 3 * to_go)
         return [_Guesses(value, 0.0, 1 / so_far)], float(at_latest_rate + surge)
 
     def _as_before(

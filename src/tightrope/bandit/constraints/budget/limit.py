@@ -23,6 +23,7 @@ from tightrope.bandit.pacing.pace import Pace, count_request
 from tightrope.bandit.pacing.reserving import afford
 from tightrope.bandit.round import Entry, Observation, Round
 
+_OUTLIER = 4.0  # times the highest ordinary cost: the rest of a cost moves the price only through what remains
 _LAST_STRETCH = 0.05  # of the horizon: a top-up within it buys further decisions, and not dearer ones
 
 
@@ -147,6 +148,7 @@ class BudgetLimit(Limit):
             self.accounts.renew(period)
             self.pace.renew(requests)
             self.costs.renew()
+            self.pace.unpriced[:] = 0
             self.was_plain[:], self.needed[:], self.pace.next_time = True, 0, -math.inf
 
     @python_step
@@ -177,8 +179,10 @@ class BudgetLimit(Limit):
             ledger.make_final(self.accounts, k, at, source, value)
             return
         ledger.book(self.accounts, k, at, source, value, entry.sign)
-        is_paced = entry.outcome < 0 and self.accounts.basis[at] != FREE
-        self.pace.unpriced[k] += entry.sign * (value - is_paced * self.pace.even)
+        if self.accounts.booked_in[at] == self.accounts.current.period:  # only this period's spending moves its price
+            most = _OUTLIER * max(self.costs.ordinary, self.pace.even) if self.costs.ordinary > 0 else math.inf
+            is_paced = entry.outcome < 0 and self.accounts.basis[at] != FREE
+            self.pace.unpriced[k] += entry.sign * (min(max(value, -most), most) - is_paced * self.pace.even)
 
     @step
     def observe(self, observation: Observation) -> None:

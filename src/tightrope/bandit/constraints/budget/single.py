@@ -19,7 +19,7 @@ from tightrope.bandit.status import ConstraintStatus
 
 _CEILING = 1000.0  # the highest price, in spreads of the objective for one even spend: budgets outbid all else
 _MOST_ALLOWED = 10.0  # even spends that one decision is ever asked to use
-_OUTLIER = 4.0  # times the highest ordinary cost: more at once moves the price only through what remains
+_AT_ONCE = 4.0  # times the highest ordinary cost: a lump of reports reaches the price in steps no larger
 _SHORT = 0.1  # of the even spend: a budget is infeasible if the cheapest action is over by more
 
 
@@ -74,7 +74,7 @@ class SingleBudgetLimit(BudgetLimit):
         outcome = costs.outcome
         unit = round.unit[r] = pace if pace > 0 else spread(self.moments.variance[outcome], self.moments.mean[outcome])
         self.rows.offset[r], round.ceiling[r] = -pace, _CEILING * round.reward_unit / unit
-        most = _OUTLIER * max(costs.ordinary, unit) if costs.ordinary > 0 else math.inf
+        most = _AT_ONCE * max(costs.ordinary, unit) if costs.ordinary > 0 else math.inf
         round.incurred[r] = min(max(self.pace.unpriced[0], -most), most)
         round.arrears[r] = pace - min(max(allowance(outlook), -unit), _MOST_ALLOWED * unit)
         if self.rows.floored[r]:
@@ -92,5 +92,6 @@ class SingleBudgetLimit(BudgetLimit):
     def charge(self, round: Round) -> None:
         hold_for(self, 0, round)
         if self.draws:
-            self.pace.unpriced[0], self.pace.even = 0.0, self.outlook.pace
+            self.pace.unpriced[0] -= round.incurred[self.own_rows[0]]
+            self.pace.even = self.outlook.pace
             note_decision(self.rows, self.own_rows[0], round, self.outlook.cheap_cost - self.outlook.pace)
