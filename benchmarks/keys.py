@@ -61,19 +61,18 @@ class Market:
 
 
 def ours(market, seed):
-    """Expected clicks."""
+    """Expected clicks. The last action shows nothing, and is free."""
     campaigns, clock, clicks = len(market.price), [0.0], 0.0
     budget = tr.Budget("usd", dict(enumerate(market.totals)), by="action", period="day")
-    bandit = tr.Bandit(range(campaigns), maximize="click", constraints=[budget], seed=seed, clock=lambda: clock[0])
+    bandit = tr.Bandit(range(campaigns + 1), maximize="click", constraints=[budget], seed=seed, clock=lambda: clock[0])
+    price, nothing = np.append(market.price, 0), np.full((1, market.features.shape[2]), np.nan)
     for clock[0], among, features, chance, luck in zip(
         market.times.tolist(), market.among.tolist(), market.features, market.chance, market.luck, strict=True
     ):
-        try:
-            decision = bandit.decide(among=among, action_features=features, known={"usd": market.price[among]})
-        except tr.BudgetExhausted:
-            continue
-        clicks += (own := chance[among.index(decision.action)])
-        bandit.learn(decision, click=luck < own, usd=market.price[decision.action])
+        among = [*among, campaigns]
+        decision = bandit.decide(among=among, action_features=np.r_[features, nothing], known={"usd": price[among]})
+        clicks += (own := chance[among.index(decision.action)] if decision.action < campaigns else 0.0)
+        bandit.learn(decision, click=luck < own, usd=price[decision.action])
     assert bandit.status().constraints[0].keys["violated"] == 0
     return clicks
 
@@ -159,7 +158,7 @@ def main():
         market = Market(0)
         print(f"Campaigns: {ours(market, 0):.0f} clicks", flush=True)
     if "peer" in arguments.parts or arguments.parts == parser.get_default("parts"):
-        settings = [(width, step) for width in (0.03, 0.2) for step in (0.0003, 0.001, 0.003, 0.01)]
+        settings = [(width, step) for width in (0.03, 0.2) for step in (0.01, 0.03, 0.1)]
         found = {setting: round(linucb(Market(0), *setting)) for setting in settings}
         print(f"LinUCB, by width and step: {found}")
     if "scale" in arguments.parts:

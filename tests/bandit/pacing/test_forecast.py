@@ -65,6 +65,13 @@ def test_a_monday_after_silent_days_is_paced():
     assert not refused.any() and spent[4000:4500].sum() == pytest.approx(250, rel=0.25) and spent[4000:5000].sum() > 475
 
 
+@pytest.mark.parametrize("hour", [14, 23.99])
+def test_a_few_requests_on_the_eve_do_not_pass_for_a_days_traffic(hour):
+    times = np.r_[3600 * hour + np.arange(12), DAY * (1 + np.sort(np.random.default_rng(0).random(1000)))]
+    spent, refused = spending(times, [tr.Budget("usd", 500, period="day")])
+    assert not refused.any() and spent[12:512].sum() == pytest.approx(250, rel=0.3)
+
+
 def test_a_budgets_own_horizon_serves_from_the_first_day():
     times = 7200 + np.arange(1000) * 0.3
     spent, refused = spending(times, [tr.Budget("usd", 500, period="day", horizon=1000)])

@@ -19,7 +19,7 @@ SETTLED = 30  # costs, after which an action whose cost has never varied is beli
 _SELDOM = 200  # with fewer costs an action has not shown its tail, and may have one like the others'
 _MOST_SKEW = 20.0
 _SURPRISE = 2.0  # times its largest recent error by which a prediction may be low
-_CAUTION = 0.03  # the share of a total that may be kept free for a cost like none of the recent ones
+_CAUTION = 0.02  # the share of a total that may be kept free for a cost like none of the recent ones
 FADE_EVERY, _FADE = 64, 0.96  # requests, and what is then left of a peak's height: half after about a thousand
 
 

@@ -22,7 +22,7 @@ _TRUSTED = 1e-4  # and of a horizon that has yet to prove wrong
 _TESTS = np.arange(8)[:, None]  # earlier stretches on which a lag is tested
 _LOOKS = np.linspace(0, 1, 9)[:, None]  # through the present stretch, where its shape is compared
 _SURGE = 5.0  # times the requests so far that a first day is ready for
-_FEW = 10  # requests
+_OUTGROWN, _FEW = 1.5, 10  # traffic that passes an earlier stretch's by this factor and count is not like it
 _JOB = 1 / 12  # of a period
 _DEVIATIONS = 3.0
 _CREDIBLE = 0.02  # a forecast with this share of the weight counts toward the upper one
@@ -119,12 +119,15 @@ class Traffic(Stored):
         # Traffic that came in a short stretch is a job. It may start early or late, and run fast or slow.
         lasted = self._time_of(before + 0.9 * total) - self._time_of(before + 0.1 * total)
         is_job = (lags >= end - start) & (total > 0) & (lasted < _JOB * (end - start))
+        is_job &= (start - lags >= self.times[0]) | (
+            self._time_of(before + 0.9 * total) < end - lags - _JOB * (end - start)
+        )
         guesses = [self._scaled(lags, lags, start, end, record, is_job)]
         if not is_job.any():
             return guesses, 0.0
         shifted = self._time_of(self.counts[-1] - so_far + 0.5) - self._time_of(before + 0.5)
         guesses.append(self._scaled(lags[is_job], shifted[is_job], start, end, record[is_job], True))
-        has_pace = is_job & (lasted > 0)  # unlike a job that is one call
+        has_pace = is_job & (lasted > 0) & (so_far < _OUTGROWN * total + _FEW)  # a job that is one call has none
         rest, total = (total - so_far)[has_pace], total[has_pace]
         guesses.append(_Guesses(np.maximum(rest, 0), record[has_pace] * total**2 + np.minimum(rest, 0) ** 2, 0.0))
         return guesses, float(np.median(rest)) if len(rest) else 0.0
@@ -149,8 +152,9 @@ class Traffic(Stored):
         # A job of a steady size that seems larger or smaller than usual is more likely faster or slower.
         mistimed = is_job * surprise**2 / (surprise + 100 * record + _UNTESTED) * ours[-1] ** 2
         relative = (record + surprise) / 4 + misfit / evidence**2 + 2 / evidence
-        # A stretch before the record began, or one that was silent where this one is not, tells nothing.
-        tells = (since <= now) & ((theirs[-1] > 0) | ((ours[-1] < _FEW) & (coming > 0)))
+        # A stretch tells nothing if it is before the record, or has been silent for long while this one has not.
+        unmatched = self.counts[-1] - self._count(np.maximum(self._time_of(then - 0.5) + shifted + _TICK, since))
+        tells = (since <= now) & (theirs[-1] + coming > 0) & (unmatched < (_OUTGROWN - 1) * theirs[-1] + _FEW)
         return _Guesses((level * coming)[tells], mistimed[tells], relative[tells])
 
     def _record(self, lags: np.ndarray, until: float, stretch: float) -> np.ndarray:

@@ -114,12 +114,13 @@ def levy(prices: KeyPrices, round: Round, a: int, price: float, cost: float) -> 
 @routine
 def note_trade_offs(prices: KeyPrices, round: Round, by_action: bool) -> None:
     """Pool the prices at which this request's choice would change."""
-    value, cost, best, second = prices.value, prices.cost, -1, -math.inf
+    value, cost, best, second, least = prices.value, prices.cost, -1, -math.inf, math.inf
     for a in range(len(value)):
         if round.offered[a]:
             value[a] = round.reward[a] + prices.charges[a] * (not by_action)
             for r in range(len(round.price)):
                 value[a] -= round.price[r] * round.cost[r, a]
+            least = min(least, value[a] + prices.charges[a])
             if best < 0 or value[a] > value[best]:
                 best, second = a, value[best] if best >= 0 else second
             else:
@@ -128,7 +129,8 @@ def note_trade_offs(prices: KeyPrices, round: Round, by_action: bool) -> None:
         for a in range(len(value)):
             if round.offered[a]:
                 prices.samples += 1
-                gain = value[a] + prices.charges[a] - (second if a == best else value[best])
+                # A rival is worth at least the poorest action uncharged, or the prices would chase each other up.
+                gain = value[a] + prices.charges[a] - max(second if a == best else value[best], least)
                 if 0 < gain * cost[a] < math.inf:
                     _note(prices, gain / cost[a], abs(cost[a]))
     else:  # walk down the convex hull, from the best action to the cheapest
