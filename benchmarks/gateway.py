@@ -11,6 +11,7 @@ import os
 import random
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -25,6 +26,8 @@ from tightrope.service.client import Client
 
 HEADER = "x-tightrope-decision"
 TOKEN_PRICE = 1e-8  # a mock answer has as many tokens as make up the table's cost
+AT_ONCE = 8
+WARM_UP = 50
 SEEDS = 10
 COST_WEIGHTS = (0, 0.01, 0.03, 0.1, 0.2, 0.3, 0.5, 0.7)
 
@@ -47,7 +50,7 @@ total = {total}
 
 @contextmanager
 def servers(toml, deployments, with_plain=False):
-    """The bandit's client, and OpenAI's for a proxy with the plug-in and, if asked, for one without."""
+    """The service, a proxy with the plug-in and, if asked, one without."""
     with ExitStack() as stack:
 
         def folder():
@@ -60,11 +63,21 @@ def servers(toml, deployments, with_plain=False):
             "litellm_settings": {"callbacks": ["tightrope.litellm.proxy.plugin"]},
             "callback_settings": {"tightrope": {"router": {"url": service.url, "patience": 60}}},
         }
-        clients = []
-        for config in [routed, plain] if with_plain else [routed]:
-            proxy = stack.enter_context(harness.proxy(folder(), config).running()).wait()
-            clients.append(openai.OpenAI(base_url=f"{proxy.url}/v1", api_key=harness.MASTER_KEY, max_retries=0))
-        yield stack.enter_context(Client(service.url, "router")), *clients
+        configs = [routed, plain] if with_plain else [routed]
+        proxies = [stack.enter_context(harness.proxy(folder(), config).running()) for config in configs]
+        yield service, *(proxy.wait() for proxy in proxies)
+
+
+def caller(proxy):
+    return openai.OpenAI(base_url=f"{proxy.url}/v1", api_key=harness.MASTER_KEY, max_retries=0)
+
+
+def cpu_seconds(server):
+    """Of a server and its workers, on Linux."""
+    pid = server.process.pid
+    family = [pid, *Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
+    ticks = [Path(f"/proc/{each}/stat").read_text().rpartition(")")[2].split()[11:13] for each in family]
+    return np.array(ticks, int).sum() / os.sysconf("SC_CLK_TCK")
 
 
 def latency(requests):
@@ -75,26 +88,32 @@ def latency(requests):
     def deployments(url):
         return [harness.deployment("router", f"openai/{name}", url, price) for name, price in prices.items()]
 
-    with servers(spec(prices, 100, 100_000), deployments, with_plain=True) as (_, *clients):
+    def timed(client, stream):
+        messages = [{"role": "user", "content": " ".join(rng.choices(words, k=100))}]
+        began = time.perf_counter()
+        list(client.chat.completions.create(model="router", messages=messages, stream=stream))
+        return 1e3 * (time.perf_counter() - began)
+
+    def turns(count, stream):
+        times = [[[timed(client, stream) for _ in range(10)] for client in clients] for _ in range(count // 10)]
+        return np.median(times, axis=(0, 2))
+
+    with servers(spec(prices, 100, 100_000), deployments, with_plain=True) as running:
+        clients = list(map(caller, running[1:]))
         for stream in (False, True):
-            times = [[], []]
-            for _ in range(requests // 10):
-                for client, taken in zip(clients, times, strict=True):
-                    for _ in range(10):
-                        messages = [{"role": "user", "content": " ".join(rng.choices(words, k=100))}]
-                        began = time.perf_counter()
-                        reply = client.chat.completions.create(model="router", messages=messages, stream=stream)
-                        list(reply)
-                        taken.append(1e3 * (time.perf_counter() - began))
-            routed, plain = (np.median(taken[requests // 10 :]) for taken in times)
+            turns(WARM_UP, stream)
+            before = np.array(list(map(cpu_seconds, running)))
+            routed, plain = turns(requests, stream)
+            cpu = 1e3 * (list(map(cpu_seconds, running)) - before) / requests
             print(
                 f"{'Streams' if stream else 'Whole answers'}: median {plain:.2f} ms without the plug-in and "
-                f"{routed:.2f} ms with it: {routed - plain:+.2f} ms, {routed / plain - 1:+.1%}"
+                f"{routed:.2f} ms with it: {routed - plain:+.2f} ms, {routed / plain - 1:+.1%}. CPU a request: "
+                f"{cpu[2]:.2f} ms without, {cpu[1]:.2f} ms with, and {cpu[0]:.2f} ms in the service"
             )
 
 
 def replay(path, per_request):
-    """One request after another, each scored as soon as it is answered."""
+    """A few requests are under way at once, and each is scored as soon as it is answered."""
     table = pl.read_parquet(path).sample(fraction=1, shuffle=True, seed=0)
     actions = [name.removeprefix("usd:") for name in table.columns if name.startswith("usd:")]
     quality, usd = (table.select(f"{outcome}:{a}" for a in actions).to_numpy() for outcome in ("quality", "usd"))
@@ -105,22 +124,28 @@ def replay(path, per_request):
         infos = [{"id": a, "max_output_tokens": int(most)} for a, most in zip(actions, tokens.max(0), strict=True)]
         return [harness.deployment("router", f"openai/m{a}", url, 0, info, **prices) for a, info in enumerate(infos)]
 
-    earned = spent = refused = 0
-    with servers(spec(actions, total, len(table)), deployments) as (bandit, client):
-        for row, prompt in enumerate(table["prompt"]):
-            usage = " ".join(f"m{a}=1:{count}" for a, count in enumerate(tokens[row]))
-            messages = [{"role": "system", "content": f"[usage {usage}]"}, {"role": "user", "content": prompt}]
-            try:
-                reply = client.chat.completions.with_raw_response.create(model="router", messages=messages)
-            except openai.RateLimitError:
-                refused += 1
-                continue
-            score = quality[row, actions.index(reply.headers["x-litellm-model-id"])]
-            bandit.learn(reply.headers[HEADER], quality=score)
-            earned, spent = earned + score, spent + float(reply.headers["x-litellm-response-cost"])
+    def ask(row):
+        """Its quality, its cost, and whether it was refused."""
+        usage = " ".join(f"m{a}=1:{count}" for a, count in enumerate(tokens[row]))
+        messages = [{"role": "system", "content": f"[usage {usage}]"}, {"role": "user", "content": prompts[row]}]
+        try:
+            reply = client.chat.completions.with_raw_response.create(model="router", messages=messages)
+        except openai.RateLimitError:
+            return 0, 0, True
+        score = quality[row, actions.index(reply.headers["x-litellm-model-id"])]
+        bandit.learn(reply.headers[HEADER], quality=score)
+        return score, float(reply.headers["x-litellm-response-cost"]), False
+
+    prompts = table["prompt"].to_list()
+    with (
+        servers(spec(actions, total, len(table)), deployments) as (service, proxy),
+        ThreadPoolExecutor(AT_ONCE) as pool,
+    ):
+        bandit, client = Client(service.url, "router"), caller(proxy)
+        earned, spent, refused = np.sum(list(pool.map(ask, range(len(table)))), axis=0)
         harness.wait_for(lambda: not bandit.status().open)
         ours = bandit.status().totals["usd"]
-    print(f"Gateway: {earned:,.0f} for ${ours:.6f} of ${total} (LiteLLM says ${spent:.6f}), {refused} refused")
+    print(f"Gateway: {earned:,.0f} for ${ours:.6f} of ${total} (LiteLLM says ${spent:.6f}), {refused:.0f} refused")
 
     twin = Spec.from_toml(spec(actions, total, len(table), f"max_cost = {usd.max(0).tolist()}")).build()
     result = tr.backtest(twin, table, trials=SEEDS, shuffle=False, jobs=1)
@@ -128,7 +153,7 @@ def replay(path, per_request):
     print(f"Gateway against backtest: {earned / result.totals['quality'] - 1:+.2%}")
     print(f"Best fixed mix: {result.best_mix.totals['quality'].mean:,.0f}")
 
-    points = [adaptive_router(table["prompt"], quality, usd, weight) for weight in COST_WEIGHTS]
+    points = [adaptive_router(prompts, quality, usd, weight) for weight in COST_WEIGHTS]
     for weight, (score, cost) in zip(COST_WEIGHTS, points, strict=True):
         print(f"Adaptive router, cost weight {weight}: {score:,.0f} for ${cost:.3f}")
     print(f"Adaptive router, best mix of two weights within ${spent:.3f}: {best_within(points, spent):,.0f}")
