@@ -149,7 +149,8 @@ def replay(path, per_request):
 
     twin = Spec.from_toml(spec(actions, total, len(table), f"max_cost = {usd.max(0).tolist()}")).build()
     result = tr.backtest(twin, table, trials=SEEDS, shuffle=False, jobs=1)
-    print(f"Backtest: {result.bandit.totals['quality']} for ${result.totals['usd']:.4f}")
+    mean, _, high = result.bandit.totals["quality"]
+    print(f"Backtest: {mean:,.0f} ± {high - mean:.0f} for ${result.totals['usd']:.4f}")
     print(f"Gateway against backtest: {earned / result.totals['quality'] - 1:+.2%}")
     print(f"Best fixed mix: {result.best_mix.totals['quality'].mean:,.0f}")
 
@@ -187,7 +188,7 @@ if __name__ == "__main__":
     os.environ.update(harness.OFFLINE)
     parser = argparse.ArgumentParser(description=__doc__)
     commands = parser.add_subparsers(dest="command", required=True)
-    commands.add_parser("latency").add_argument("--requests", type=int, default=1_000)
+    commands.add_parser("latency").add_argument("--requests", type=int, default=300)
     replaying = commands.add_parser("replay")
     replaying.add_argument("table", type=Path)
     replaying.add_argument("--budget", type=float, default=0.0003, help="dollars a request")
