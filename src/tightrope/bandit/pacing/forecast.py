@@ -152,9 +152,10 @@ class Traffic(Stored):
         # A job of a steady size that seems larger or smaller than usual is more likely faster or slower.
         mistimed = is_job * surprise**2 / (surprise + 100 * record + _UNTESTED) * ours[-1] ** 2
         relative = (record + surprise) / 4 + misfit / evidence**2 + 2 / evidence
-        # A stretch tells nothing if it is before the record, or has been silent for long while this one has not.
+        # A stretch tells nothing if it is before the record, is over, or has long been silent while this one has not.
         unmatched = self.counts[-1] - self._count(np.maximum(self._time_of(then - 0.5) + shifted + _TICK, since))
         tells = (since <= now) & (theirs[-1] + coming > 0) & (unmatched < (_OUTGROWN - 1) * theirs[-1] + _FEW)
+        tells &= now - shifted <= max(end, now) - lags
         return _Guesses((level * coming)[tells], mistimed[tells], relative[tells])
 
     def _record(self, lags: np.ndarray, until: float, stretch: float) -> np.ndarray:
