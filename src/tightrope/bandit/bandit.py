@@ -217,7 +217,11 @@ class Bandit(Session):
 
     def fresh(self, **changes: Any) -> Self:
         """A bandit with these settings, and any changes to them, that has learned and spent nothing."""
-        return type(self)(**self.settings | changes)
+        bandit = type(self)(**self.settings | changes)
+        if "constraints" not in changes:
+            with self._lock:
+                bandit._core.take_key_limits(self._core)
+        return bandit
 
     def copy(self, seed: int | None = None, *, ledger: bool = True) -> Self:
         """An independent twin. A seed restarts its random choices. Without the `ledger` it has spent nothing."""

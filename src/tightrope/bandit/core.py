@@ -110,7 +110,17 @@ class Core:
         for limit, former in zip(core.limits, self.limits, strict=True):
             limit.moments = core.estimates.moments
             limit.carry_over(former)
-        return core.start()
+        core.start().take_key_limits(self)
+        return core
+
+    def take_key_limits(self, other: "Core") -> None:
+        """Give single keys the limits that they have under the other's constraints of the same names."""
+        for former in other.limits:
+            for key, limits in former.own_limits().items():
+                if former.constraint.name in self.constraint_ids and (
+                    limit := self.limit(former.constraint.name)
+                ).takes(key):
+                    limit.change_key(key, limits, -math.inf)
 
     def reseed(self, seed: int | None) -> np.random.Generator:
         generator = np.random.default_rng(seed)

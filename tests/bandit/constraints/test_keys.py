@@ -42,7 +42,8 @@ def test_one_keys_limit_can_be_changed_and_read():
     assert bandit.constraints[0] == tr.Budget("usd", {"a": 4}, 1, "day", name=NAME, by="tenant", default=2)
     bandit.set_limit(NAME, key="c", until="2020-01-01")
     clock.now += DAY
-    assert [served(bandit, key) for key in "abc"] == [4, 2, 0]
+    for each in (bandit.fresh(), bandit.copy(ledger=False), bandit):
+        assert [served(each, key) for key in "abc"] == [4, 2, 0]
     assert limit(bandit).keys["exhausted"] == 3
 
 
@@ -127,6 +128,7 @@ def test_an_average_holds_for_each_key(side):
     average = tr.Average("seconds", by="tenant", **{side: 2 * sign})
     bandit = tr.Bandit(range(2), constraints=[average], features=["x", "tenant"], model=tr.Linear(), seed=0)
     bandit.set_limit("seconds by tenant", key=1, **{side: 1.5 * sign})
+    bandit = bandit.fresh()
     trace = bandit.replay({"x": x, "tenant": tenant}, {"reward": np.c_[0 * x, x], "seconds": seconds})
     means = sign * np.bincount(tenant, taken(trace, seconds)) / np.bincount(tenant)
     assert means == pytest.approx([1.96, 1.46, 1.95, 1.95], abs=0.07)

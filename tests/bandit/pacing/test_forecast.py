@@ -72,6 +72,21 @@ def test_a_few_requests_on_the_eve_do_not_pass_for_a_days_traffic(hour):
     assert not refused.any() and spent[12:512].sum() == pytest.approx(250, rel=0.3)
 
 
+def test_an_outage_does_not_pass_for_the_next_days_traffic():
+    days = np.repeat(np.arange(7), 1000)
+    times = np.sort(DAY * days + 3600 * np.random.default_rng(0).uniform(9, 17, len(days)))
+    spent, refused = spending(times[(days != 5) | (times % DAY < 10.5 * 3600)], [tr.Budget("usd", 500, period="day")])
+    assert not refused.any() and spent[-1000:].sum() > 475
+
+
+def test_a_spike_at_each_months_end_is_served():
+    ends = np.array([30, 61, 91, 122])  # from April to July
+    day = np.repeat(days := np.arange(122), np.where(np.isin(days, [*ends - 1, *ends - 2]), 400, 80))
+    times = np.sort(DAY * (day + np.random.default_rng(0).uniform(0.4, 0.7, len(day))))
+    spent, refused = spending(times, [tr.Budget("usd", 1500, period="month")])
+    assert not refused[day >= 61].any() and np.bincount(ends.searchsorted(day, "right"), spent)[2:].min() > 0.95 * 1500
+
+
 def test_a_budgets_own_horizon_serves_from_the_first_day():
     times = 7200 + np.arange(1000) * 0.3
     spent, refused = spending(times, [tr.Budget("usd", 500, period="day", horizon=1000)])

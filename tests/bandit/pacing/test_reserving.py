@@ -44,7 +44,7 @@ def test_a_large_first_batch_is_refused_with_what_to_give(size):
 def test_beyond_the_ration_a_first_batch_takes_the_fallback():
     bandit = tr.Bandit(SIZES, constraints=[tr.Budget("usd", 2)], horizon=5000, fallback="small", seed=0)
     decisions = bandit.decide_many(5000)
-    assert (~decisions.is_fallback).sum() == 50 == 5000 - bandit.status().fallbacks
+    assert (~decisions.is_fallback).sum() == 100 == 5000 - bandit.status().fallbacks
     assert sum(map(USD.get, decisions.actions)) <= 2
 
 

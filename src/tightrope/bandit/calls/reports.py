@@ -43,7 +43,7 @@ def recall(core: Core, key: int | str) -> Decision | None:
         return None
     records = core.records
     action, is_fallback = core.names.item(records.action[at]), records.state.item(at) == FALLBACK
-    return Decision(key, action, records.probability.item(at), is_fallback, prices=prices_at(core, at))
+    return Decision(key, action, records.probability.item(at), is_fallback, prices=prices_of(core, at))
 
 
 def awaits_outcomes(core: Core, decision: Any) -> bool:
@@ -51,8 +51,8 @@ def awaits_outcomes(core: Core, decision: Any) -> bool:
     return at is not None and any(is_open(core.records.source.item(at, outcome)) for outcome in core.index.values())
 
 
-def prices_at(core: Core, at: int) -> dict[str, float]:
-    prices = core.records.prices[at].tolist()
+def prices_of(core: Core, number: int) -> dict[str, float]:
+    prices = core.records.prices[position(core.records, number)].tolist() if core.limits else []
     return {name: prices[id] for name, id in core.constraint_ids.items()}
 
 

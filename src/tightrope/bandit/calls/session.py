@@ -22,7 +22,6 @@ from tightrope.bandit.core import Core
 from tightrope.bandit.decisions import Decision
 from tightrope.bandit.ids import MOST_DECISIONS, checked_id
 from tightrope.bandit.ledger.clock import read_clock
-from tightrope.bandit.ledger.records import position
 
 T = TypeVar("T")
 _FLOAT, _LOWEST, _HELD = np.dtype(float), -LARGEST, signals.pending
@@ -80,13 +79,7 @@ class Session:
                 made, slot, probability, is_fallback, price = self._decide_named(id, now, plain)
             if made < 0:
                 check(core, made)
-            prices = (
-                {self._only: price}
-                if self._only
-                else reports.prices_at(core, position(core.records, made))
-                if core.limits
-                else {}
-            )
+            prices = {self._only: price} if self._only else reports.prices_of(core, made)
             key = self._base + made if id is None else id
             decision = Decision(key, self._names[slot], probability, is_fallback, context, None, prices)
             decision._offer = offer = self._plain if plain else offer

@@ -120,6 +120,11 @@ class KeyedAverageLimit(AverageLimit):
         self.limits[account], self.own[account] = pair, True
         self._start_afresh(np.array([account]))
 
+    def own_limits(self) -> dict[Hashable, dict[str, Any]]:
+        sides = {side: i for i, side in enumerate(("at_most", "at_least")) if side in self.constraint.bounds}
+        accounts = np.flatnonzero(self.own).tolist()
+        return {self._key_of(k): {side: self.limits.item(k, i) for side, i in sides.items()} for k in accounts}
+
     def _start_afresh(self, accounts: np.ndarray) -> None:
         """A new limit holds from now on."""
         weights = self.sums.decisions[accounts] if self.per < 0 else self.sums.booked[accounts, 1]

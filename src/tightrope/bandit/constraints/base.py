@@ -205,6 +205,10 @@ class Limit(State):
         """The constraint, with what has been set for single keys."""
         return self.constraint
 
+    def own_limits(self) -> dict[Hashable, dict[str, Any]]:
+        """What has been set for single keys that `current` cannot say, as `change_key` takes it."""
+        return {}
+
     def adjust(self, key: Any, amount: float, now: float) -> None:
         raise ValueError(
             f"only a budget can be adjusted, and {self.constraint.name!r} is of the kind {self.constraint.kind}"

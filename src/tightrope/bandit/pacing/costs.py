@@ -164,6 +164,20 @@ def high_cost(costs: Costs, arm: int, predicted: float, total: float) -> float:
 
 
 @inlined
+def most_needed(costs: Costs, round: Round, total: float) -> float:
+    """No less than any action of a plain request needs. It is infinite where that takes working out."""
+    count, highest, waiting, bounds = costs.moments.count, costs.highest, costs.open, costs.bound
+    most, in_doubt = max(2 * costs.worst, _CAUTION * total), False
+    for arm in range(len(count)):
+        in_doubt |= (highest[arm] <= 0) & (count[arm] < (SETTLED if waiting[arm] else _ZEROS))
+        in_doubt |= bounds[arm] > most
+    means, highest_mean = round.mean[costs.outcome], most - costs.worst
+    for a in range(len(means)):
+        in_doubt |= means[a] > highest_mean
+    return math.inf if in_doubt else most
+
+
+@inlined
 def reservation(costs: Costs, round: Round, a: int, total: float, trial: float) -> tuple[int, float, float]:
     """What a decision's reservation would rest on, what it would hold, and what must be free for it."""
     arm, outcome = arm_of(costs, a), costs.outcome

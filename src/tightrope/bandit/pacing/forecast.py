@@ -75,6 +75,7 @@ class Traffic(Stored):
         `horizon` were promised, and `miss` is the squared relative error of such promises so far.
         """
         now, began = self.times[-1], self.times[0]
+        length = end - start if _WEEK < length < math.inf else length  # so that the months' ends line up
         start = max(start, began)
         so_far = float(self.counts[-1] - self._count(start - _TICK))
         lags = np.unique([length, 2 * length, 3 * length, _DAY, 2 * _DAY, 3 * _DAY, _WEEK, 2 * _WEEK])
@@ -112,7 +113,7 @@ class Traffic(Stored):
     def _as_before(
         self, lags: np.ndarray, start: float, end: float, length: float, so_far: float
     ) -> tuple[list[_Guesses], float]:
-        """Guesses from the traffic at these lags, and what a job that is only slow might still bring."""
+        """Guesses from the traffic at these lags, and the least that the upper forecast must allow for."""
         record = self._record(lags, start if length <= _DAY else self.times[-1], min(length, _DAY))
         before = self._count(start - lags - _TICK)
         total = self._count(end - lags) - before
@@ -122,9 +123,10 @@ class Traffic(Stored):
         is_job &= (start - lags >= self.times[0]) | (
             self._time_of(before + 0.9 * total) < end - lags - _JOB * (end - start)
         )
-        guesses = [self._scaled(lags, lags, start, end, record, is_job)]
-        if not is_job.any():
-            return guesses, 0.0
+        is_job &= 2 * is_job.sum() >= (total > 0).sum()  # a lone short stretch is an outage
+        guesses = [usual := self._scaled(lags, lags, start, end, record, is_job)]
+        if not is_job.any():  # a long period has few like it, and must be ready for any of them
+            return guesses, float((np.max if length > _DAY else np.median)(usual.value)) if len(usual.value) else 0.0
         shifted = self._time_of(self.counts[-1] - so_far + 0.5) - self._time_of(before + 0.5)
         guesses.append(self._scaled(lags[is_job], shifted[is_job], start, end, record[is_job], True))
         has_pace = is_job & (lasted > 0) & (so_far < _OUTGROWN * total + _FEW)  # a job that is one call has none

@@ -8,8 +8,8 @@ from tightrope.bandit.ledger.accounts import Accounts, remaining
 from tightrope.bandit.pacing.pace import Pace, share_of_traffic
 from tightrope.bandit.round import Round
 
-_DEAREST = 100.0  # times the even pace: what an action of unknown cost is taken to cost
-_USUAL_HORIZON = 4096.0  # for rationing trials while the traffic is only guessed at
+_DEAREST = 50.0  # times the even pace: what an action of unknown cost is taken to cost
+_USUAL_HORIZON = 1600.0  # for rationing trials while the traffic is only guessed at
 _RECENT = 200  # requests over which costs are averaged
 _POOLED = 5.0  # requests of its own that all keys' lowest cost is worth to one key
 _OPEN_FADES = 1e-4  # at each request, off the most decisions that have been open at once
@@ -41,7 +41,7 @@ class Outlook(State):
 
 @inlined
 def trial_cost(total: float, horizon: float, is_guess: bool) -> float:
-    """A hundredth of a long horizon may be open on trial at once, and a few decisions of a short one."""
+    """A fiftieth of a long horizon may be open on trial at once, and a few decisions of a short one."""
     horizon = _USUAL_HORIZON if is_guess else horizon
     return total / max(horizon / _DEAREST, math.sqrt(horizon) / 2, 1.0)
 

@@ -4,7 +4,16 @@ import math
 
 from tightrope._jit.compiling import inlined, routine
 from tightrope.bandit.ledger.accounts import TRIAL
-from tightrope.bandit.pacing.costs import SETTLED, Costs, arm_of, expected_cost, high_cost, is_unknown, reservation
+from tightrope.bandit.pacing.costs import (
+    SETTLED,
+    Costs,
+    arm_of,
+    expected_cost,
+    high_cost,
+    is_unknown,
+    most_needed,
+    reservation,
+)
 from tightrope.bandit.pacing.outlook import Outlook, closing_reserve
 from tightrope.bandit.round import ON_TRIAL, TOO_DEAR, UNAFFORDABLE, Round, narrow
 
@@ -18,6 +27,13 @@ def afford(costs: Costs, outlook: Outlook, round: Round, start: int, stop: int) 
     """Leave out those of these actions that the account cannot pay for, and find the cheapest."""
     room, total, trial = outlook.room, outlook.total, outlook.trial
     needed, dearest, cheap, lowest = math.inf, 0.0, -1, math.inf
+    most = most_needed(costs, round, total) if round.plain and stop - start > 1 else math.inf
+    if most <= room:
+        means, offered = round.mean[costs.outcome], round.offered  # all are affordable, which is the usual case
+        for a in range(len(means)):
+            if offered[a] and means[a] < lowest:
+                cheap, lowest = a, means[a]
+        needed, dearest, stop = 0.0, most, start
     for a in range(start, stop):
         if not round.offered[a]:
             continue

@@ -1,8 +1,9 @@
 """A budget for each key or action: an account for each, whose price comes off the reward."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
+from datetime import UTC, datetime
 from typing import Any, ClassVar
 
 import numpy as np
@@ -41,7 +42,8 @@ class KeyedBudgetLimit(BudgetLimit):
         self.prices.resize(self.size, len(layout.active))
         self.own, self.trials = grown(self.own, self.size), np.zeros(len(layout.active))
         totals, self.unlisted = self.unlisted, {}
-        self._list(totals, -math.inf)
+        if totals:
+            self._list(totals, -math.inf)
 
     def change(self, limits: dict[str, Any], now: float) -> None:
         totals = limits["total"] if isinstance(limits.get("total"), Mapping) else {}
@@ -66,9 +68,7 @@ class KeyedBudgetLimit(BudgetLimit):
 
     def _list(self, totals: Mapping[Any, float], now: float) -> None:
         accounts = np.array([self.opened(key) for key in totals], int)
-        if now > -math.inf:
-            self.set_accounts(accounts, self.constraint, np.array(list(totals.values())), {}, now)
-        self.accounts.total[accounts] = list(totals.values())
+        self.set_accounts(accounts, self.constraint, np.array(list(totals.values())), {}, now)
         self.own[accounts] = self.accounts.in_use[accounts] = True
 
     def current(self) -> Any:
@@ -82,6 +82,15 @@ class KeyedBudgetLimit(BudgetLimit):
         return replace(
             budget, total=totals, default=budget.default if isinstance(budget.total, Mapping) else budget.total
         )
+
+    def own_limits(self) -> dict[Hashable, dict[str, Any]]:
+        found: dict[Hashable, dict[str, Any]] = {}
+        for k in np.flatnonzero(self.pace.horizon != self.pace.horizon[0]).tolist():
+            if self.own[k] and self.pace.horizon[k] < math.inf:
+                found[self._key_of(k)] = {"horizon": round(self.pace.horizon[k])}
+        for k in np.flatnonzero(self.until < self.until[0]).tolist():
+            found.setdefault(self._key_of(k), {})["until"] = datetime.fromtimestamp(self.until[k], UTC)
+        return found
 
     def prepare(self, now: float) -> None:
         if now >= self.period_end:

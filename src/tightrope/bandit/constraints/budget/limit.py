@@ -136,8 +136,8 @@ class BudgetLimit(Limit):
         return now, self.accounts.in_period(calendar.period(now))
 
     def move_to(self, reading: float, requests: int) -> None:
-        """Follow the clock, after this many requests."""
-        if not self.timed:
+        """Follow the clock, if it was read, after this many requests."""
+        if not self.timed or reading == -math.inf:
             return
         calendar, self.present.now = self.constraint.calendar, self.now
         if (now := self.present.read(reading, calendar)) < self.now:

@@ -18,7 +18,7 @@ from tightrope.bandit.rows import is_capped, note_decision
 from tightrope.bandit.status import ConstraintStatus
 
 _CEILING = 1000.0  # the highest price, in spreads of the objective for one even spend: budgets outbid all else
-_MOST_ALLOWED = 10.0  # even spends that one decision is ever asked to use
+_MOST_ALLOWED = 4.0  # even spends that one decision is ever asked to use
 _AT_ONCE = 4.0  # times the highest ordinary cost: a lump of reports reaches the price in steps no larger
 _SHORT = 0.1  # of the even spend: a budget is infeasible if the cheapest action is over by more
 
