@@ -73,6 +73,20 @@ def test_an_interrupt_at_any_line_leaves_the_round_undone_or_done(learn):
     assert seen == {0, 1}
 
 
+def test_so_does_an_interrupt_of_a_gradient_function_under_fixed_rows():
+    def learn(optimizer):
+        optimizer.learn(lambda x: x**2 - 2)
+
+    original = tr.Optimizer(DOMAIN, ROW)
+    learn(done := copy.copy(original))
+    outcomes, fresh = [future(copy.copy(original)), future(done)], copy.copy(original)
+    for at in range(1, interrupted(lambda: learn(fresh), -1) - 8):
+        optimizer = copy.copy(original)
+        with pytest.raises(KeyboardInterrupt):
+            interrupted(lambda optimizer=optimizer: learn(optimizer), at)
+        assert future(optimizer) in outcomes
+
+
 def test_a_function_cannot_learn_within_a_round():
     optimizer = trained()
     with pytest.raises(RuntimeError, match="within another call"):

@@ -161,7 +161,10 @@ class Optimizer:
         gradient = finite("the gradient", gradient, point.shape).copy()  # a constraint may reuse its memory
         revealed = self._tangents(dict(enumerate(listed(constraints), self._fixed)), point)
         tangents = self._curves(point) | revealed if self._curved else revealed
-        signals.hold(self._commit, gradient, tangents, len(revealed), function, late)
+        if self._is_plain and not (tangents or late):  # one compiled call, so spare the cost of holding signals
+            self._commit(gradient, {}, 0, function, None)
+        else:
+            signals.hold(self._commit, gradient, tangents, len(revealed), function, late)
 
     def _commit(
         self,
@@ -178,8 +181,10 @@ class Optimizer:
         if new or function:
             kept = self._checkpoint
             whole = kept.refresh() if kept else Checkpoint(tally, tally.round, tally.method, rows)
-            changing = [rows.matrices[number] for number in tangents if number < len(rows.matrices)]
-            checkpoints, self._checkpoint = [whole, Checkpoint(*changing, shallow=True)], None if new else whole
+            checkpoints, self._checkpoint = [whole], None if new else whole
+            if tangents:
+                changing = [rows.matrices[number] for number in tangents if number < len(rows.matrices)]
+                checkpoints.append(Checkpoint(*changing, shallow=True))
         try:
             if new:
                 self._add(new, [True] * len(new))
@@ -199,7 +204,7 @@ class Optimizer:
                 tally.expected[:] = finite("the gradient at the next decision", answer, gradient.shape)
         except BaseException:
             for checkpoint in checkpoints:
-                checkpoint.restore()
+                signals.hold(checkpoint.restore)
             raise
         if late:
             self._recent = late.accept()
