@@ -1,6 +1,6 @@
 """How much of the saving from a moving optimum the Optimizer gets, with hints and with late feedback.
 
-    python benchmarks/optimizer_forecasts.py [--rounds 4000] [--seeds 3]
+    python benchmarks/optimizer_forecasts.py [--rounds 4000] [--seeds 3] [--delay 6]
 
 Each cell is the share of the saving between the best fixed point and the best moving one, and then how far the worst
 row's mean ended past its limit. The default was designed with the sites in view. The other two were held out.
@@ -139,7 +139,7 @@ def dual_rule(problem, step):
     return np.array(points)
 
 
-def scores(problem):
+def scores(problem, delay=6):
     fixed, _ = optimum(problem, problem.data.mean(axis=0)[None], problem.rows.mean(axis=0)[None])
     moving, prices = optimum(problem, problem.data, problem.rows)
 
@@ -153,8 +153,8 @@ def scores(problem):
         "Hints: the last round": score(learner(problem, lag=1)),
         "Hints: the truth": score(learner(problem, lag=0)),
         "Hints: noise": score(learner(problem, noise=True)),
-        "6 rounds late, no hints": score(learner(problem, delay=6)),
-        "6 rounds late, hints: the last round": score(learner(problem, lag=1, delay=6)),
+        f"{delay} rounds late, no hints": score(learner(problem, delay=delay)),
+        f"{delay} rounds late, hints: the last round": score(learner(problem, lag=1, delay=delay)),
         "Dual rule on the last round, best step": max(ruled, key=lambda each: (-max(each[1], 1), each[0])),
     }
 
@@ -163,9 +163,11 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--rounds", type=int, default=4000)
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--delay", type=int, default=6)
     options = parser.parse_args()
     for make in four_sites, twelve_sites, radio, batch_jobs:
-        runs = [scores(make(np.random.default_rng(100 + seed), options.rounds)) for seed in range(options.seeds)]
+        problems = [make(np.random.default_rng(100 + seed), options.rounds) for seed in range(options.seeds)]
+        runs = [scores(problem, options.delay) for problem in problems]
         print(make.__name__.replace("_", " "))
         for name in runs[0]:
             savings, overs = np.transpose([run[name] for run in runs])

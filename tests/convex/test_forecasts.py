@@ -24,6 +24,14 @@ def test_load_follows_daily_prices_within_its_carbon_limit():
     assert saving["6 rounds late, hints: the last round"] > saving["6 rounds late, no hints"] > 0
 
 
+@pytest.mark.parametrize("name", ["four_sites", "radio", "batch_jobs"])
+def test_a_limit_holds_when_hinted_decisions_get_feedback_two_days_late(name):
+    problem = BENCHMARK[name](np.random.default_rng(7), 4000)
+    points = BENCHMARK["learner"](problem, lag=0, delay=48)
+    levels = np.einsum("tmd,td->m", problem.rows, points) / len(points)
+    assert levels == pytest.approx(problem.limits, rel=0.03)
+
+
 def test_a_good_hint_is_followed_whatever_its_bias_and_a_useless_one_is_not():
     def share(hints):
         return tr.backtest(tr.Optimizer(cube(5)), NOISE, hints=hints).loss / -np.abs(NOISE).sum()

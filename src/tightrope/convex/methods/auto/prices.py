@@ -14,6 +14,7 @@ from tightrope.convex.rows import is_present, measure, pull, responses
 from tightrope.convex.vectors import recency, weighted_squares
 
 _SWING_DAMPING = 25.0  # rounds; more keeps a price steadier through a cycle, and raises the peak violation
+_MOST_LATE_DAMPING = 0.07  # of the rounds so far; below _MOST_TIGHTENING, so that repayment outpaces the queue
 _REPAYMENT = 4.0  # a violation or a surplus is spread over 1 / this of the rounds so far
 _LEAST_ROUNDS = 20
 _MOST_TIGHTENING = 0.1  # of a row's usual fluctuation; more would wind up the queue of one that cannot be met
@@ -149,12 +150,14 @@ def _last_length(self: Prices) -> float:
 def _price(self: Prices, round: Round, loss_size: float) -> None:
     """λ = φ × queue, with φ such that one step would about cancel the queue, or less if the row is unsteady."""
     prices = round.prices
+    # Late feedback calls for a steadier price. But the queue that holds it up is overrun, which must be paid back.
+    damping = _SWING_DAMPING + min(_SWING_DAMPING * self.delay, self.delay + _MOST_LATE_DAMPING * round.count)
     for _ in range(2):
         apart = 0.0
         for side in range(len(prices)):
             response, prices[side] = self.responses[side // 2], 0.0
             if response > 0.0 and self.next_queues[side] > 0.0:
-                noise = math.sqrt(self.noise[side]) + _SWING_DAMPING * (1 + self.delay) * math.sqrt(self.swing[side])
+                noise = math.sqrt(self.noise[side]) + damping * math.sqrt(self.swing[side])
                 noise *= math.sqrt(self.usual_responses[side // 2] / loss_size)
                 prices[side] = self.next_queues[side] / (self.coupling * response + noise)
                 apart += prices[side] * response * prices[side]
