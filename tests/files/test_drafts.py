@@ -57,3 +57,8 @@ def test_prompts_are_text_and_ids_are_left_out():
 def test_a_key_of_the_context_is_never_taken_for_an_outcome():
     spec = Spec.from_toml(draft_spec({"context.score": [1], "action": [0], "probability": [1], "reward": [1]}))
     assert (spec.outcomes, spec.features) == (("reward",), ["context.score"])
+
+
+def test_a_code_that_differs_in_every_row_is_left_out():
+    table = {"customer": [f"{row:06}" for row in range(300)], "reward:a": [0] * 300, "reward:b": [1] * 300}
+    assert "features = []" in draft_spec(table)

@@ -73,6 +73,7 @@ def _marked(cells: pl.Series, notation: Notation) -> pl.Series:
 def _parts(cells: pl.Series) -> pl.DataFrame:
     text = cells.str.replace_many(_PLAINER)
     text = text.str.replace(rf"^({_UNIT}?) ?\((.*)\)$", "-${1}${2}")  # as accountants write a negative
+    text = text.str.replace(rf"^({_UNIT}) *-$|^- *({_UNIT})$", "0${1}${2}")  # and a zero
     return text.str.extract_groups(_MARKED).struct.unnest()
 
 

@@ -94,7 +94,8 @@ def _from_pairs(table: Table) -> tuple[list[Any], dict[str, list[float]], list[s
         groups.setdefault(outcome, []).append(action)
     if not groups:
         layouts = "for each outcome and action, or else the columns action and either round or probability"
-        raise table.lacks("OUTCOME:ACTION", f". A table needs one such column {layouts}")
+        renamed = "--action and --probability name a log's columns if they are called something else"
+        raise table.lacks("OUTCOME:ACTION", f". A table needs one such column {layouts}. {renamed}")
     counts = Counter(map(frozenset, groups.values()))
     chosen = max(counts, key=lambda names: counts[names] * len(names))
     actions = next(names for names in groups.values() if set(names) == chosen)
@@ -143,7 +144,8 @@ def _unfit(table: Table, name: str) -> str | None:
         return "holds lists of other things than numbers"
     if folded(name) in ("id", "round"):
         return "only numbers the rows"
-    if column.dtype == pl.String and column.n_unique() > max(_MOST_LABELS, len(column) / 2) and not _is_text(column):
+    are_labels = are_codes(table.column(name)) or (column.dtype == pl.String and not _is_text(column))
+    if are_labels and column.n_unique() > max(_MOST_LABELS, len(column) / 2):
         return "has a different label in most rows"
     return "is empty" if column.null_count() == len(column) else None
 
