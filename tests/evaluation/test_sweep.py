@@ -1,5 +1,6 @@
 import json
 
+import numpy as np
 import pytest
 
 import tightrope as tr
@@ -76,3 +77,12 @@ def test_a_log_sizes_a_budget_about_as_the_whole_table_does():
     )
     with pytest.raises(TypeError, match="option for a log 'trials'"):
         tr.sweep(bandit, logged(table), trials=3)
+
+
+def test_a_limit_within_an_estimates_interval_is_unclear_and_not_broken():
+    log = logged(routing(3000))
+    log = log.with_columns(usd=log["usd"] * np.random.default_rng(0).uniform(0.5, 1.5, 3000))
+    bandit = router(tr.Budget("usd", total=4000), rounds=3000, fallback="small")
+    level = round(tr.evaluate(bandit, log).always["large"].totals["usd"].mean)
+    result = tr.sweep(bandit, log, values=[level // 2, level, 20_000])
+    assert result.report().tables[1].rows[1][-1] == f"from 20,000; unclear at {level:,}"

@@ -96,14 +96,21 @@ class Sweep(Result):
         return Estimate(*(end / self._limit.share for end in score.levels[self._limit.name]))
 
     def _kept_at(self, policy: str) -> str:
-        kept = [
-            value
+        verdicts = {
+            value: score.kept
             for value, each in self.results.items()
-            if any(score.kept for score in each.always.values() if score.policy == policy)
-        ]
-        if len(kept) in (0, len(self.results)):
-            return "at every value" if kept else "at no value"
-        return f"up to {kept[-1]:,.9g}" if self.bound == "at_least" else f"from {kept[0]:,.9g}"
+            for score in each.always.values()
+            if score.policy == policy
+        }
+        kept = [value for value, verdict in verdicts.items() if verdict]
+        if len(kept) == len(self.results):
+            return "at every value"
+        parts = []
+        if kept:
+            parts.append(f"up to {kept[-1]:,.9g}" if self.bound == "at_least" else f"from {kept[0]:,.9g}")
+        if unclear := [f"{value:,.9g}" for value, verdict in verdicts.items() if verdict is None]:
+            parts.append(f"unclear at {' and '.join(unclear)}")
+        return "; ".join(parts) or "at no value"
 
     def _mixes(self) -> list[Score]:
         """The best mixes, and the single actions at the corners between them."""

@@ -36,7 +36,8 @@ def limits(budget: Any, rows: Rows) -> list[Limit]:
         ages = periods - firsts[owners]
     totals = share * np.array([_total(budget, key) for key in keys])[owners]
     alike = totals.min() == totals.max()
-    within = " and ".join([f"any one {by}"] * bool(by) + [f"any of its {len(starts):,} periods"] * bool(len(starts)))
+    when = "its one period" if len(starts) == 1 else f"any of its {len(starts):,} periods"
+    within = " and ".join([f"any one {by}"] * bool(by) + [when] * bool(len(starts)))
     notes = []
     if share < 1:
         notes.append(
