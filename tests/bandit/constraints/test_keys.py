@@ -106,6 +106,17 @@ def test_tenants_with_their_own_hours_each_spend_their_day():
     assert spent.max() <= 200 and spent[2:].min() > 0.9 * 200 and (trace.actions[day >= 2] >= 0).all()
 
 
+def test_a_tenant_that_works_round_the_clock_is_served_beside_a_larger_one_that_does_not():
+    rng, tenant, day = np.random.default_rng(0), np.tile(np.arange(2000) < 400, 5), np.arange(10_000) // 2000
+    times = DAY * (100 + day + np.where(tenant, rng.random(10_000), rng.uniform(0.3, 0.7, 10_000)))
+    tenant, (x, reward, usd) = tenant[np.argsort(times)].astype(int), routing(10_000)
+    budget = tr.Budget("usd", {0: 800, 1: 200}, period="day", by="tenant")
+    bandit = tr.Bandit(range(3), constraints=[budget], model=tr.Linear(), seed=0)
+    trace = bandit.replay({"x": x[:, 0], "tenant": tenant}, {"reward": reward, "usd": usd}, times=np.sort(times))
+    spent = np.bincount(2 * day + tenant, taken(trace, usd)).reshape(5, 2) / [800, 200]
+    assert (trace.actions[day >= 2] >= 0).all() and 0.9 < spent[2:].min() <= spent.max() <= 1
+
+
 def test_each_campaign_is_paced_on_its_own_total():
     x, totals = np.random.default_rng(0).random((6000, 1)), {"shoes": 600, "hats": 1500}
     budget = tr.Budget("usd", totals, [0, 1, 1], by="action")

@@ -25,6 +25,7 @@ _SURGE = 5.0  # times the requests so far that a first day is ready for
 _OUTGROWN, _FEW = 1.5, 10  # traffic that passes an earlier stretch's by this factor and count is not like it
 _JOB = 1 / 12  # of a period
 _DEVIATIONS = 3.0
+_SPARE = 0.05  # on top of the least that the upper forecast must allow for
 _CREDIBLE = 0.02  # a forecast with this share of the weight counts toward the upper one
 
 
@@ -96,7 +97,8 @@ class Traffic(Stored):
         weights = (1 + absolute + relative * np.maximum(values, values.mean()) ** 2) ** -2.0
         weights /= weights.sum()
         expected, noise = weights @ values, math.sqrt(weights @ (1 + values + absolute + relative * values**2))
-        upper = max(expected + _DEVIATIONS * noise, values[weights > _CREDIBLE].max(), least_upper)
+        upper = max(expected + _DEVIATIONS * noise, values[weights > _CREDIBLE].max())
+        upper = max(upper, least_upper + _DEVIATIONS * math.sqrt(2 * max(least_upper, 0.0)) + _SPARE * least_upper)
         return Forecast(float(expected), float(upper), has_past or is_promised)
 
     def _at_this_rate(self, start: float, end: float, unit: float, so_far: float) -> tuple[list[_Guesses], float]:

@@ -6,8 +6,8 @@ from typing import ClassVar
 import numpy as np
 
 from tightrope._jit.compiling import inlined, routine
-from tightrope._jit.state import Flag, Int, Ints, Real, Reals, State
-from tightrope._persist.schema import Part, flags, reals, wholes
+from tightrope._jit.state import Flag, Int, Ints, Real, Reals, Singles2, State
+from tightrope._persist.schema import Part, Sizes, expect, flags, reals, wholes
 from tightrope._utils.arrays import grown
 from tightrope.bandit.pacing.forecast import Traffic
 
@@ -15,7 +15,10 @@ _STEP = 0.05  # of the requests or the time left, after which the forecast is ma
 _LONGEST_STEP = 1800.0  # seconds
 _DEVIATIONS = 3.0
 _INHERITED = 20.0  # requests that a key's share of the last period is worth in this one
-_PART_TIME = 0.8  # a key that came in less of the last period than this is expected to stop early again
+_PARTS = 12  # of a period, in each of which a key's requests are counted
+_SHAPELY = 100  # requests in a period, from which a key's own shape is a better guide than that of all the traffic
+_JOB = 2  # parts: a key that comes in no more is a job, which may start early or late
+_SPARE = 0.1  # on top of a key's upper forecast by its own shape
 
 
 class Pace(State):
@@ -32,24 +35,25 @@ class Pace(State):
     last_time: Real
     next_time: Real  # the forecast is made again at this time, or after this many requests
     next_request: Real
+    part: Int  # of the period, at the latest request
     announced: Int  # requests up to the end of the latest batch
 
-    # By account: its requests in this period, and where in all the traffic the first and the last came.
+    # By account: its requests in this period, and where in all the traffic the first came.
     count: Ints
     first: Ints
-    last: Ints
     former_share: Reals
     former_count: Reals
-    former_span: Reals  # infinite unless it came for only part of the period
+    by_part: Singles2  # (accounts, parts): empty unless it goes by key and its periods are alike
+    usual_by_part: Singles2
     horizon: Reals  # infinite if there is none
     cheapest: Reals  # the recent mean of the lowest cost on offer
     unpriced: Reals  # cost beyond the pace that no price has answered yet
     most_open: Reals  # open decisions at once, lately
 
     _ARRAYS: ClassVar = {
-        **dict.fromkeys(("count", "first", "last"), wholes("accounts")),
+        **dict.fromkeys(("count", "first"), wholes("accounts")),
         **dict.fromkeys(("former_share", "former_count", "cheapest", "unpriced", "most_open"), reals("accounts")),
-        **dict.fromkeys(("former_span", "horizon"), reals("accounts", at_least=0, infinite=True)),
+        "horizon": reals("accounts", at_least=0, infinite=True),
     }
     _schema: ClassVar = {
         **dict.fromkeys(("requests", "period_began", "announced"), wholes()),
@@ -58,28 +62,35 @@ class Pace(State):
         "learned": flags(),
         "traffic": Part(),
         **_ARRAYS,
+        **dict.fromkeys(("by_part", "usual_by_part"), reals(f"shaped {_PARTS}", at_least=0)),
     }
 
     def __init__(self) -> None:
         self.traffic, self.next_time = Traffic(), -math.inf
 
-    def resize(self, accounts: int, horizon: float) -> None:
+    def resize(self, accounts: int, horizon: float, has_shapes: bool) -> None:
         for name in self._ARRAYS:
-            fill = {"horizon": horizon, "former_span": math.inf}.get(name, 0)
-            setattr(self, name, grown(getattr(self, name), accounts, fill=fill))
+            setattr(self, name, grown(getattr(self, name), accounts, fill=horizon if name == "horizon" else 0))
+        self.by_part = grown(self.by_part, accounts * has_shapes, _PARTS)
+        self.usual_by_part = grown(self.usual_by_part, *self.by_part.shape)
+
+    def _restored(self, sizes: Sizes) -> None:
+        expect(sizes["shaped"] in (0, sizes["accounts"]), "a shape for every account or for none")
 
     def renew(self, before: int) -> None:
         """Begin a period after this many requests in all."""
-        whole, span = max(before - self.period_began, 1), self.last - self.first + 1.0
+        whole = max(before - self.period_began, 1)
         if before > self.period_began and self.horizon[0] < math.inf:
             self.horizon_miss += ((whole / self.horizon[0] - 1) ** 2 - self.horizon_miss) / 2
-        part_time = (self.count >= _INHERITED) & (span < _PART_TIME * whole)
-        self.former_span = np.where(part_time, span, math.inf)
-        self.former_share, self.former_count = self.count / np.where(part_time, span, whole), self.count.astype(float)
+        self.former_share, self.former_count = self.count / whole, self.count.astype(float)
         self.count, self.period_began = np.zeros_like(self.count), before
+        came, is_known = self.by_part.any(1, keepdims=True), self.usual_by_part.any(1, keepdims=True)
+        self.usual_by_part += (self.by_part - self.usual_by_part) * came / (1 + is_known)
+        self.by_part[:] = 0
 
     def forget(self, accounts: np.ndarray) -> None:
         self.cheapest[accounts] = self.unpriced[accounts] = self.most_open[accounts] = 0
+        self.usual_by_part[accounts[: len(self.usual_by_part)]] = 0
 
     def forecast(self, now: float, to_come: int, bounds: tuple[float, float], length: float, horizon: float) -> None:
         """Look ahead from a request that is yet to be counted, which `to_come` more follow at once."""
@@ -96,16 +107,43 @@ class Pace(State):
 
 
 @inlined
-def count_request(pace: Pace, k: int) -> None:
+def count_request(pace: Pace, k: int, to_go: float) -> None:
+    """`to_go` is the share of the period's time that remains."""
     if pace.count[k] == 0:
         pace.first[k] = pace.requests
     pace.count[k] += 1
-    pace.last[k] = pace.requests
+    if len(pace.by_part):
+        pace.part = min(int(_PARTS * (1 - to_go)), _PARTS - 1) if 0 <= to_go <= 1 else 0
+        pace.by_part[k, pace.part] += 1
+
+
+@inlined
+def by_own_shape(pace: Pace, k: int) -> tuple[float, float]:
+    """A key's requests after the latest, by its earlier periods, and an upper number; or -1 if those say too little."""
+    usual, counts = pace.usual_by_part[k], pace.by_part[k]
+    before = seen = after = busy = 0.0
+    for part in range(_PARTS):
+        before, seen = before + usual[part] * (part < pace.part), seen + counts[part] * (part < pace.part)
+        after, busy = after + usual[part] * (part > pace.part), busy + (usual[part] >= 1)
+    total = before + usual[pace.part] + after
+    if total < _SHAPELY:
+        return -1.0, -1.0
+    level = (seen + _INHERITED) / (before + _INHERITED)
+    here, later = level * usual[pace.part] - counts[pace.part], level * after
+    if busy <= _JOB:
+        level, here, later = 1.0, total - pace.count[k], 0.0
+    noise = _DEVIATIONS * math.sqrt(2 * (later + level * (total if busy <= _JOB else usual[pace.part])))
+    if here < -noise:  # it has outgrown its past
+        return -1.0, -1.0
+    return max(here, 0.0) + later, (1 + _SPARE) * (max(here, 0.0) + later) + noise
 
 
 @routine
 def share_of_traffic(pace: Pace, k: int, left: float, upper: float) -> tuple[float, float]:
     """An account's part of the requests to come, the latest included: the expected number and an upper one."""
+    later, most = by_own_shape(pace, k) if len(pace.by_part) else (-1.0, -1.0)
+    if later >= 0:
+        return 1 + later, 1 + most
     count, elapsed = max(pace.count[k], 1), pace.requests - pace.first[k]
     inherited = min(pace.former_count[k], _INHERITED)
     evidence = count - 1 + inherited
@@ -114,8 +152,5 @@ def share_of_traffic(pace: Pace, k: int, left: float, upper: float) -> tuple[flo
     else:
         share = min(evidence / max(elapsed + (inherited / pace.former_share[k] if inherited else 0.0), 1.0), 1.0)
     later, upper = max(left - 1, 0.0), share * max(upper - 1, 0.0)
-    if elapsed < pace.former_span[k] < math.inf:
-        later = min(later, pace.former_span[k] - elapsed - 1)
-        upper = min(upper, 2 * share * later + 0.1 * count)
     noise = math.sqrt(upper * (1 - share) * (1 + upper / (evidence + 1)))
     return 1 + share * later, 1 + upper + _DEVIATIONS * noise

@@ -24,6 +24,7 @@ from tightrope.bandit.pacing.reserving import afford
 from tightrope.bandit.round import Entry, Observation, Round
 
 _OUTLIER = 4.0  # times the highest ordinary cost: the rest of a cost moves the price only through what remains
+_ALIKE = 7 * 86400.0  # seconds: longer periods differ in their weekdays
 _LAST_STRETCH = 0.05  # of the horizon: a top-up within it buys further decisions, and not dearer ones
 
 
@@ -39,6 +40,7 @@ class BudgetLimit(Limit):
     now: Real
     start: Real
     period_end: Real
+    length: Real  # of a period
     until: Reals
     draws: Flag  # whether this request can draw on it
     first_trial: Ints  # (arms,): no earlier decision is an open trial
@@ -70,10 +72,11 @@ class BudgetLimit(Limit):
         super().resize(layout)
         budget, size, costs = self.constraint, self.size, self.constraint.max_cost
         self.on_clock, self.start = budget.on_clock, budget.calendar.start
+        self.length = budget.calendar.seconds
         self.timed = budget.on_clock or budget.start is not None
         self.accounts.resize(size, budget.usual_total)
         self.accounts.in_use[0] = not self.keyed
-        self.pace.resize(size, budget.horizon or math.inf)
+        self.pace.resize(size, budget.horizon or math.inf, self.keyed and self.length <= _ALIKE)
         self.until, self.expected = grown(self.until, size, fill=budget.calendar.until), grown(self.expected, size)
         self.needed, self.was_plain = grown(self.needed, size), grown(self.was_plain, size, fill=True)
         bounds = [costs.get(action) if isinstance(costs, Mapping) else costs for action in layout.slots or [None]]
@@ -248,7 +251,7 @@ def look_ahead(limit: Any, k: int, round: Round, start: int, stop: int) -> bool:
     is_live = limit.start <= limit.now < limit.until[k]
     limit.accounts.in_use[k] = True
     if is_live and limit.draws:
-        count_request(limit.pace, k)
+        count_request(limit.pace, k, (limit.period_end - limit.now) / limit.length)
     expect_traffic(limit.accounts, limit.pace, limit.outlook, k, limit.keyed, limit.on_clock, round.to_come)
     outlook = limit.outlook
     outlook.room *= is_live
