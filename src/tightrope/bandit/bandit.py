@@ -13,7 +13,7 @@ from typing import Any, Self
 from tightrope._persist import archive
 from tightrope._utils.errors import BudgetExhausted
 from tightrope._utils.validation import whole
-from tightrope.bandit.calls import batches, changes, logs, replays, reports, saving, warm_start
+from tightrope.bandit.calls import batches, changes, logs, replays, saving, status, warm_start
 from tightrope.bandit.calls import outcomes as reporting
 from tightrope.bandit.calls.session import Session
 from tightrope.bandit.constraints.base import Constraint
@@ -149,11 +149,11 @@ class Bandit(Session):
 
     def status(self, key: Hashable = None) -> Status:
         """With a key, the constraints that go by key stand as they do for that one."""
-        return self._call(lambda core, now: reports.status(core, now, key), reads=True)
+        return self._call(lambda core, now: status.status(core, now, key), reads=True)
 
     def is_open(self, decision: Decision | int | str) -> bool:
         """Whether the decision stands and still awaits an outcome."""
-        return self._call(lambda core, _: reports.awaits_outcomes(core, decision), reads=True)
+        return self._call(lambda core, _: status.awaits_outcomes(core, decision), reads=True)
 
     def replay(
         self,

@@ -20,13 +20,13 @@ from tightrope.bandit.estimates import Estimates
 from tightrope.bandit.ids import HIGHEST_BASE, LOWEST_BASE, Ids
 from tightrope.bandit.inputs.columns import encode_many, values_of
 from tightrope.bandit.inputs.features import Features
-from tightrope.bandit.lateness import Lateness
 from tightrope.bandit.learned_rows import LearnedRows
 from tightrope.bandit.ledger.contexts import Contexts
 from tightrope.bandit.ledger.records import Records
 from tightrope.bandit.ledger.totals import Totals
 from tightrope.bandit.models.base import Layout, Model
 from tightrope.bandit.models.kernel import Kernel
+from tightrope.bandit.overdue import Lateness
 from tightrope.bandit.policies.auto import AutoOptimistic3
 from tightrope.bandit.policies.base import Policy
 from tightrope.bandit.round import Entry, Feedback, Observation, Round
@@ -359,7 +359,7 @@ class Core:
 
 def lacks_key(limit: Limit) -> ValueError:
     constraint = limit.constraint
-    return ValueError(f"the context has no {constraint.by!r}, which a {constraint.kind.title()} constraint groups by")
+    return ValueError(f"the context has no {constraint.by!r}, which the constraint {constraint.name!r} goes by")
 
 
 def _resized(part: P, argument: Any, sizes: dict[str, int]) -> P:

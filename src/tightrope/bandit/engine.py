@@ -22,9 +22,9 @@ from tightrope.bandit.feedback import (
     book,
     needs_context,
 )
-from tightrope.bandit.lateness import lose_patience
 from tightrope.bandit.ledger.contexts import GONE, keep
 from tightrope.bandit.ledger.records import FALLBACK, KNOWN, PREDICTED, STANDING, double, position
+from tightrope.bandit.overdue import lose_patience
 from tightrope.bandit.round import OTHER_OWED, UNAVAILABLE, Round, copy_round, narrow
 
 FREE, REFUSED = -1, -2  # in place of a dictated action

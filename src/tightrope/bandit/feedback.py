@@ -11,7 +11,6 @@ from tightrope._jit.moments import add_value
 from tightrope._jit.state import Flag, Flags, Int, Ints, Real, Reals, State, step
 from tightrope.bandit.constraints.base import Limit
 from tightrope.bandit.estimates import Estimates
-from tightrope.bandit.lateness import SURELY_ONE_SIDED, Lateness, due, is_one_sided, note_report
 from tightrope.bandit.ledger.contexts import Contexts, recall, release
 from tightrope.bandit.ledger.records import (
     CANCELLED,
@@ -26,6 +25,7 @@ from tightrope.bandit.ledger.records import (
     position,
 )
 from tightrope.bandit.ledger.totals import Totals, book_total
+from tightrope.bandit.overdue import SURELY_ONE_SIDED, Lateness, due, is_one_sided, note_report
 from tightrope.bandit.policies.base import Policy
 from tightrope.bandit.round import Entry, Feedback, Observation, Round
 from tightrope.bandit.rows import Rows, row_cost

@@ -172,6 +172,7 @@ def test_a_budget_comes_before_other_limits(rival):
     "limits",
     [
         lambda: [tr.Average("x", at_least=2, at_most=1)],
+        lambda: [tr.Quantile("x", 0.95, at_most=3), tr.Quantile("x", 0.5, at_least=5)],
         lambda: [tr.Average("x", at_least=2), tr.Average("x", at_most=1)],
         lambda: [tr.Average("x", at_least=2), tr.Budget("x", 100)],
         lambda: [tr.Share("a", at_least=0.6), tr.Share("b", at_least=0.6)],

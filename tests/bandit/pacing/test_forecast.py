@@ -87,6 +87,18 @@ def test_a_spike_at_each_months_end_is_served():
     assert not refused[day >= 61].any() and np.bincount(ends.searchsorted(day, "right"), spent)[2:].min() > 0.95 * 1500
 
 
+def test_two_batches_a_day_spend_it_though_their_times_vary():
+    clock, rng = Clock(), np.random.default_rng(0)
+    bandit = tr.Bandit(["none", "coupon"], constraints=[tr.Budget("usd", 300, [0, 1], "day")], clock=clock, seed=0)
+    for day in range(7):
+        for hour in (9, 15):
+            clock.now, gain = MONDAY + day * DAY + 3600 * hour + rng.uniform(0, 600), rng.random(500)
+            sent = (decisions := bandit.decide_many(gain[:, None])).actions == "coupon"
+            bandit.learn_many(decisions, reward=gain * sent, usd=sent)
+            assert day < 2 or sent.sum() == pytest.approx(150, abs=25)
+        assert day < 2 or limit(bandit).spent >= 285
+
+
 def test_a_budgets_own_horizon_serves_from_the_first_day():
     times = 7200 + np.arange(1000) * 0.3
     spent, refused = spending(times, [tr.Budget("usd", 500, period="day", horizon=1000)])

@@ -12,7 +12,7 @@ from tightrope._utils.errors import BudgetExhausted
 from tightrope.bandit import feedback, loops
 from tightrope.bandit.calls import requests
 from tightrope.bandit.calls.errors import check
-from tightrope.bandit.calls.reports import recall
+from tightrope.bandit.calls.status import recall
 from tightrope.bandit.core import Core
 from tightrope.bandit.decisions import Decision, Decisions
 from tightrope.bandit.ids import checked_id

@@ -13,7 +13,7 @@ from tightrope.bandit.calls import batches, requests
 from tightrope.bandit.calls.errors import check
 from tightrope.bandit.calls.outcomes import outcome_table
 from tightrope.bandit.calls.replays import NUMBERS_AT_ONCE, checked_times, is_blank, prices_of
-from tightrope.bandit.calls.reports import recall
+from tightrope.bandit.calls.status import recall
 from tightrope.bandit.core import Core
 from tightrope.bandit.ids import LONGEST_ID
 from tightrope.bandit.inputs.columns import encode_many

@@ -16,7 +16,7 @@ from tightrope._utils.locks import new_lock
 from tightrope._utils.validation import number, whole
 from tightrope.bandit import engine, feedback
 from tightrope.bandit.calls import outcomes as reporting
-from tightrope.bandit.calls import reports, requests
+from tightrope.bandit.calls import requests, status
 from tightrope.bandit.calls.errors import check
 from tightrope.bandit.core import Core
 from tightrope.bandit.decisions import Decision
@@ -51,7 +51,7 @@ class Session:
             self._check_idle()
         try:
             lock.acquire()  # `with`, here and in `learn`, would add a twentieth to a small round
-            if id is not None and (earlier := reports.recall(core, id := checked_id(id))):
+            if id is not None and (earlier := status.recall(core, id := checked_id(id))):
                 return self._repeated(earlier, context, (among, action_features, known, max_cost))
             if core.version != self._version or (self._ids.has_twin and not is_nested):
                 self._link(part=not is_nested)
@@ -79,14 +79,14 @@ class Session:
                 made, slot, probability, is_fallback, price = self._decide_named(id, now, plain)
             if made < 0:
                 check(core, made)
-            prices = {self._only: price} if self._only else reports.prices_of(core, made)
+            prices = {self._only: price} if self._only else status.prices_of(core, made)
             key = self._base + made if id is None else id
             decision = Decision(key, self._names[slot], probability, is_fallback, context, None, prices)
             decision._offer = offer = self._plain if plain else offer
             if now:
                 decision._time = now
             if explain:
-                decision.explanation = reports.explanation(core, 0 if action_features is None else len(offer.slots))
+                decision.explanation = status.explanation(core, 0 if action_features is None else len(offer.slots))
             return decision
         finally:
             try:  # noqa: SIM105

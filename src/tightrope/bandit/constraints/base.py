@@ -97,7 +97,7 @@ class Constraint(Setting):
     def checked(self, actions: Sequence[Hashable] | None, removed: Iterable[Hashable], horizon: int | None) -> Self:
         """Itself, checked against the bandit's settings."""
         if self.by_action and actions is None:
-            raise ValueError(f'a {self.kind} with by="action" needs named actions')
+            raise ValueError(f'{type(self).__name__} with by="action" needs named actions')
         return self
 
     @classmethod
@@ -127,7 +127,7 @@ class Constraint(Setting):
         for field in (*required, *optional):
             value = getattr(self, field)
             if not (isinstance(value, str) and value) and not (value is None and field in optional):
-                raise TypeError(f"the {field} of a {self.kind} constraint must be a name, not {value!r}")
+                raise TypeError(f"{type(self).__name__}'s {field} must be a name, not {value!r}")
 
     def _check_bounds(self, **bounds: float) -> None:
         given = {side: getattr(self, side) for side in ("at_least", "at_most") if getattr(self, side) is not None}
@@ -270,7 +270,7 @@ class Limit(State):
     def check_room(self, names: Iterable[str | None]) -> None:
         if len(self.keys.index) + len({*names} - {None} - self.keys.index.keys()) > self.most_keys:
             limit, by = self.constraint, self.constraint.by
-            raise ValueError(f"{by!r} has more than {self.most_keys:,} values, the limit for a {limit.kind.title()}")
+            raise ValueError(f"{by!r} has more than {self.most_keys:,} values, the limit for {limit.name!r}")
 
     def account(self, name: str | None) -> int:
         """The account of a key's name, which is opened if it is new."""

@@ -1,8 +1,9 @@
 """`Quantile`: limits on a percentile. A p95 of at most 2 is a mean of at most 5% on "it was over 2"."""
 
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from itertools import permutations
 from typing import Any, ClassVar
 
 import numpy as np
@@ -43,8 +44,14 @@ class Quantile(Constraint):
         sides = (1, self.at_most), (-1, self.at_least)
         return {(self.name, sign): Indicator(self.outcome, sign, bound) for sign, bound in sides if bound is not None}
 
-    def mean_range(self, horizon: int | None) -> tuple[Hashable, float | None, float | None] | None:
-        return (self.outcome, self.q), self.at_least, self.at_most
+    @classmethod
+    def check_together(cls, constraints: list[Any], actions: Sequence[Hashable]) -> None:
+        for low, high in permutations(constraints, 2):
+            is_below = low.outcome == high.outcome and low.q <= high.q
+            if is_below and None not in (low.at_least, high.at_most) and low.at_least > high.at_most:
+                raise ValueError(
+                    f"contradictory limits: {low.name!r} is at least {low.at_least:g}, and {high.name!r} lower"
+                )
 
     def start_limit(self, records: Records, memory: float) -> Limit:
         return QuantileLimit(self, records)

@@ -98,7 +98,8 @@ class Traffic(Stored):
         weights /= weights.sum()
         expected, noise = weights @ values, math.sqrt(weights @ (1 + values + absolute + relative * values**2))
         upper = max(expected + _DEVIATIONS * noise, values[weights > _CREDIBLE].max())
-        upper = max(upper, least_upper + _DEVIATIONS * math.sqrt(2 * max(least_upper, 0.0)) + _SPARE * least_upper)
+        spare = _DEVIATIONS * math.sqrt(2 * max(least_upper, 0.0)) + _SPARE * least_upper
+        upper = max(upper, least_upper + has_past * spare)
         return Forecast(float(expected), float(upper), has_past or is_promised)
 
     def _at_this_rate(self, start: float, end: float, unit: float, so_far: float) -> tuple[list[_Guesses], float]:
@@ -127,6 +128,8 @@ class Traffic(Stored):
         )
         is_job &= 2 * is_job.sum() >= (total > 0).sum()  # a lone short stretch is an outage
         guesses = [usual := self._scaled(lags, lags, start, end, record, is_job)]
+        if (nearest := self._nearest_batches(lags, _JOB * (end - start))) is not None:
+            guesses.append(usual := self._scaled(lags, nearest, start, end, record, is_job))
         if not is_job.any():  # a long period has few like it, and must be ready for any of them
             return guesses, float((np.max if length > _DAY else np.median)(usual.value)) if len(usual.value) else 0.0
         shifted = self._time_of(self.counts[-1] - so_far + 0.5) - self._time_of(before + 0.5)
@@ -135,6 +138,15 @@ class Traffic(Stored):
         rest, total = (total - so_far)[has_pace], total[has_pace]
         guesses.append(_Guesses(np.maximum(rest, 0), record[has_pace] * total**2 + np.minimum(rest, 0) ** 2, 0.0))
         return guesses, float(np.median(rest)) if len(rest) else 0.0
+
+    def _nearest_batches(self, lags: np.ndarray, reach: float) -> np.ndarray | None:
+        """If the latest call was a batch, each lag as lengthened or shortened to meet a like one within reach."""
+        now, sizes = self.times[-1], np.diff(self.counts) * (np.diff(self.times) == 0)
+        ago = now - self.times[1:][sizes > max(sizes[-1] / 4, 1)][:-1]
+        if sizes[-1] <= 1 or not len(ago):
+            return None
+        nearest = ago[abs(ago - lags[:, None]).argmin(1)]
+        return np.where(abs(nearest - lags) < reach, nearest, lags)
 
     def _scaled(
         self, lags: np.ndarray, shifted: np.ndarray, start: float, end: float, record: np.ndarray, is_job: Any

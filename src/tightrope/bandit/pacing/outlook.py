@@ -10,6 +10,7 @@ from tightrope.bandit.round import Round
 
 _DEAREST = 50.0  # times the even pace: what an action of unknown cost is taken to cost
 _USUAL_HORIZON = 1600.0  # for rationing trials while the traffic is only guessed at
+_DEVIATIONS = 3.0  # by which a period's traffic may pass its horizon
 _RECENT = 200  # requests over which costs are averaged
 _POOLED = 5.0  # requests of its own that all keys' lowest cost is worth to one key
 _OPEN_FADES = 1e-4  # at each request, off the most decisions that have been open at once
@@ -55,7 +56,7 @@ def expect_traffic(
     outlook.remaining, promised = free + now.on_trials[k], pace.horizon[k] - now.decisions[k]
     outlook.is_guess = False
     if 1 <= promised < math.inf and (keyed or not on_clock):
-        left = upper = promised
+        left, upper = promised, promised + on_clock * _DEVIATIONS * math.sqrt(pace.horizon[k])
     elif on_clock and not keyed:
         left, upper, outlook.is_guess = pace.left + 1, pace.upper + 1, not pace.learned
     elif on_clock or (pace.left >= 1 and promised == math.inf):

@@ -15,13 +15,13 @@ from tightrope._utils import signals
 from tightrope._utils.arrays import grown
 from tightrope.bandit.constraints.base import Layout
 from tightrope.bandit.constraints.budget.limit import BudgetLimit, arrive, hold_for, look_ahead
-from tightrope.bandit.constraints.budget.report import account_status, keys_status, refusal
+from tightrope.bandit.constraints.budget.status import account_status, keys_status, refusal
 from tightrope.bandit.ledger.accounts import NO_PERIOD
 from tightrope.bandit.ledger.records import Records
-from tightrope.bandit.pacing.costs import arm_of, expected_cost
+from tightrope.bandit.pacing.affordable import hold_back, limit_exploring, narrow_widths, ration
 from tightrope.bandit.pacing.outlook import allowance
 from tightrope.bandit.pacing.prices import KeyPrices, levy, note_trade_offs, price_for
-from tightrope.bandit.pacing.reserving import hold_back, limit_exploring, narrow_widths, ration
+from tightrope.bandit.pacing.reservations import arm_of, expected_cost
 from tightrope.bandit.round import UNAFFORDABLE, Round
 from tightrope.bandit.status import ConstraintStatus
 

@@ -16,11 +16,11 @@ from tightrope.bandit.ledger import accounts as ledger
 from tightrope.bandit.ledger.accounts import BOUND, ESTIMATE, FREE, RING, TRIAL, Accounts, reserve
 from tightrope.bandit.ledger.clock import SLIP, Present
 from tightrope.bandit.ledger.records import CANCELLED, PREDICTED, Records, double, position
-from tightrope.bandit.pacing import costs as costing
-from tightrope.bandit.pacing.costs import FADE_EVERY, Costs, arm_of, errors, is_free, is_unknown, reservation
+from tightrope.bandit.pacing import reservations
+from tightrope.bandit.pacing.affordable import afford
 from tightrope.bandit.pacing.outlook import Outlook, expect_traffic, note_bound, note_cheapest
 from tightrope.bandit.pacing.pace import Pace, count_request
-from tightrope.bandit.pacing.reserving import afford
+from tightrope.bandit.pacing.reservations import FADE_EVERY, Costs, arm_of, errors, is_free, is_unknown, reservation
 from tightrope.bandit.round import Entry, Observation, Round
 
 _OUTLIER = 4.0  # times the highest ordinary cost: the rest of a cost moves the price only through what remains
@@ -192,7 +192,7 @@ class BudgetLimit(Limit):
         costs, arm = self.costs, arm_of(self.costs, observation.action)
         if not math.isnan(observation.values[costs.outcome]):
             was_unknown = is_unknown(costs, arm)
-            costing.observe(costs, arm, observation.values[costs.outcome], observation.predicted[costs.outcome])
+            reservations.observe(costs, arm, observation.values[costs.outcome], observation.predicted[costs.outcome])
             if was_unknown and not is_unknown(costs, arm) and costs.open[arm] > 0:
                 _end_trials(self, arm)
 
@@ -236,7 +236,7 @@ def arrive(limit: Any, round: Round) -> None:
         pace.requests, pace.last_time = pace.requests + 1, limit.now
         pace.left, pace.upper = pace.left - 1, pace.upper - 1
         if pace.requests % FADE_EVERY == 0:
-            costing.fade(limit.costs)
+            reservations.fade(limit.costs)
     if not limit.on_clock:
         pace.left = pace.upper = round.horizon - round.t if round.horizon < math.inf else 0.0
         pace.learned = True

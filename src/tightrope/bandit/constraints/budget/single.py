@@ -10,9 +10,9 @@ from tightrope._jit.moments import spread
 from tightrope._jit.state import Real, step
 from tightrope._persist.schema import reals
 from tightrope.bandit.constraints.budget.limit import BudgetLimit, arrive, hold_for, look_ahead
-from tightrope.bandit.constraints.budget.report import account_status, refusal
+from tightrope.bandit.constraints.budget.status import account_status, refusal
+from tightrope.bandit.pacing.affordable import hold_back, limit_exploring, narrow_widths, ration
 from tightrope.bandit.pacing.outlook import allowance
-from tightrope.bandit.pacing.reserving import hold_back, limit_exploring, narrow_widths, ration
 from tightrope.bandit.round import Round
 from tightrope.bandit.rows import is_capped, note_decision
 from tightrope.bandit.status import ConstraintStatus

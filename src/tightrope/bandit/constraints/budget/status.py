@@ -10,8 +10,8 @@ import numpy as np
 from tightrope.bandit.constraints.base import nearest, tally_states
 from tightrope.bandit.constraints.budget.limit import BudgetLimit
 from tightrope.bandit.ledger.accounts import TRIAL, Accounts, margin, remaining
-from tightrope.bandit.pacing.costs import arm_of, high_cost, is_unknown, reservation
 from tightrope.bandit.pacing.outlook import trial_cost
+from tightrope.bandit.pacing.reservations import arm_of, high_cost, is_unknown, reservation
 from tightrope.bandit.round import Round
 from tightrope.bandit.status import STATES, ConstraintStatus
 
@@ -125,4 +125,6 @@ def refusal(limit: BudgetLimit, k: int, round: Round) -> str:
             f"{max(outlook.trial, limit.costs.worst):g}; give max_cost or known, "
             "or report some costs before deciding more"
         )
+    elif outlook.room < outlook.needed < math.inf:
+        words += f", and the cheapest action on offer needs {outlook.needed:g}"
     return words

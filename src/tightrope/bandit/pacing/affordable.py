@@ -4,7 +4,8 @@ import math
 
 from tightrope._jit.compiling import inlined, routine
 from tightrope.bandit.ledger.accounts import TRIAL
-from tightrope.bandit.pacing.costs import (
+from tightrope.bandit.pacing.outlook import Outlook, closing_reserve
+from tightrope.bandit.pacing.reservations import (
     SETTLED,
     Costs,
     arm_of,
@@ -14,7 +15,6 @@ from tightrope.bandit.pacing.costs import (
     most_needed,
     reservation,
 )
-from tightrope.bandit.pacing.outlook import Outlook, closing_reserve
 from tightrope.bandit.round import ON_TRIAL, TOO_DEAR, UNAFFORDABLE, Round, narrow
 
 _TRIAL_EVERY = 200  # decisions, for each further open trial of an action
