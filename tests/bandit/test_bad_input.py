@@ -164,7 +164,7 @@ def test_bad_settings_are_named(message, settings):
     ("message", "make"),
     [
         ("total must be finite", lambda: tr.Budget("usd", inf)),
-        ("outcome of a budget constraint must be a name", lambda: tr.Budget(50, "usd")),
+        ("Budget.s outcome must be a name", lambda: tr.Budget(50, "usd")),
         ("unknown period 'dayly': did you mean 'day'", lambda: tr.Budget("usd", 1, period="dayly")),
         ("unknown timezone", lambda: tr.Budget("usd", 1, period="day", timezone="Mars/Olympus")),
         ("until must be a date", lambda: tr.Budget("usd", 1, until="next week")),

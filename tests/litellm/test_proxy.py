@@ -14,7 +14,9 @@ from tests.litellm import harness
 from tests.litellm.harness import deployment, wait_for
 from tightrope.service.client import Client
 
-pytest.importorskip("litellm", reason="it needs litellm[proxy]: run make test-litellm")
+pytest.importorskip(
+    "litellm.proxy.proxy_server", exc_type=ImportError, reason="it needs litellm[proxy]: run make test-litellm"
+)
 import httpx
 import openai
 import yaml

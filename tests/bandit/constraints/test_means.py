@@ -24,13 +24,13 @@ def optimum(reward, rows, weights=None):
     return -linprog(-(weights * reward).ravel(), rows, np.zeros(len(rows)), sums, np.ones(len(reward))).fun
 
 
-def run(constraints, rounds=20_000, delay=0, **settings):
+def run(constraints, rounds=20_000, delay=0, seed=0, **settings):
     rng = np.random.default_rng(1)
     context = rng.integers(4, size=rounds)
     seconds = SECONDS[context] * rng.uniform(0.5, 1.5, (rounds, 4))
     outcomes = {"seconds": seconds, "saved": -seconds, "click": rng.random((rounds, 4)) < CLICK[context]}
     outcomes |= {"reward": REWARD[context] + 0.2 * rng.normal(size=(rounds, 4)), "harm": HARM[context]}
-    bandit = tr.Bandit(range(4), constraints=constraints, categorical=["kind"], seed=0, **settings)
+    bandit = tr.Bandit(range(4), constraints=constraints, categorical=["kind"], seed=seed, **settings)
     trace = bandit.replay({"kind": context}, {name: outcomes[name] for name in bandit.outcomes}, delay=delay)
     return bandit, lambda means: means[context, trace.actions].mean()
 
@@ -54,8 +54,9 @@ CASES = {
 @pytest.mark.parametrize("case", CASES)
 def test_limits_hold_and_the_reward_is_near_the_optimum(case, settings):
     constraints, rows = CASES[case]
-    bandit, mean = run(constraints, **settings)
-    assert mean(REWARD) > 0.96 * optimum(REWARD, rows)
+    runs = [run(constraints, seed=seed, **settings) for seed in range(3)]
+    assert np.mean([mean(REWARD) for _, mean in runs]) > 0.96 * optimum(REWARD, rows)
+    bandit, mean = runs[0]
     assert max(mean(row) / abs(row).mean() for row in rows) < 0.04
     assert {entry.state for entry in bandit.status().constraints} <= {"ok", "binding"}
 
