@@ -162,7 +162,7 @@ def test_cost_and_latency_are_reported_for_streams_too(gateway):
 
 def test_an_empty_budget_is_a_429_and_is_asked_once(gateway):
     before = gateway.bandits["router"].status().refusals
-    with pytest.raises(openai.RateLimitError, match="tightrope"):
+    with pytest.raises(openai.RateLimitError, match="tightrope: the budget has too little left"):
         gateway.ask_when_up("broke", "hello")
     assert gateway.bandits["router"].status().refusals == before + 1
 

@@ -193,6 +193,8 @@ def _refusal(error: Exception, model: str) -> Exception:
         ValueError: litellm.BadRequestError,
     }
     kind = next(theirs for ours, theirs in kinds.items() if isinstance(error, ours))
-    refusal: Any = kind(message=f"tightrope: {error}", llm_provider="tightrope", model=model)
+    # The amounts in a budget's own message are other callers' business too.
+    words = "the budget has too little left for this request" if isinstance(error, BudgetExhausted) else error
+    refusal: Any = kind(message=f"tightrope: {words}", llm_provider="tightrope", model=model)
     refusal.num_retries = 0  # the Router would only get the same answer
     return refusal  # type: ignore[no-any-return]
