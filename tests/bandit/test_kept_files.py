@@ -9,7 +9,8 @@ import pytest
 import tightrope as tr
 from tightrope._persist.archive import VERSION
 
-KEPT = sorted((Path(__file__).parent / "kept").glob("*/*.tightrope"))
+FOLDER = Path(__file__).parent / "kept"
+KEPT = sorted(path.with_suffix(".tightrope") for path in FOLDER.glob("*/*.json"))
 
 
 def test_there_are_files_of_every_earlier_version():
@@ -32,3 +33,10 @@ def test_a_kept_file_opens_as_it_was_and_carries_on(path):
         bandit.learn(bandit.decide(saved["context"]), click=0, usd=0.1, seconds=1)
     assert bandit.status().decisions == saved["decisions"] + 101
     assert np.max(bandit._core.limits[0].costs.floor) > 0
+
+
+def test_a_monthly_budget_saved_before_its_first_decision_opens():
+    bandit = tr.load(FOLDER / "version-2" / "unused.tightrope", clock=lambda: 1.8e9)
+    bandit.learn(bandit.decide(), reward=1, usd=0.25)
+    (budget,) = bandit.status().constraints
+    assert (budget.spent, budget.remaining) == (0.25, 4.75)
