@@ -2,8 +2,8 @@
 
 import copy
 import math
-from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from datetime import timedelta
 from typing import Any, TypeVar
 
@@ -24,33 +24,17 @@ from tightrope.bandit.learned_rows import LearnedRows
 from tightrope.bandit.ledger.contexts import Contexts
 from tightrope.bandit.ledger.records import Records
 from tightrope.bandit.ledger.totals import Totals
+from tightrope.bandit.model_choice import needed_models
 from tightrope.bandit.models.base import Layout, Model
-from tightrope.bandit.models.kernel import Kernel
 from tightrope.bandit.overdue import Lateness
 from tightrope.bandit.policies.auto import AutoOptimistic3
 from tightrope.bandit.policies.base import Policy
 from tightrope.bandit.round import Entry, Feedback, Observation, Round
 from tightrope.bandit.rows import Rows
 from tightrope.bandit.settings import Settings
+from tightrope.bandit.shape import Shape
 
 P = TypeVar("P", Model, Policy)
-
-
-@dataclass(frozen=True)
-class Shape:
-    """Where each thing is in the arrays. It only grows, so that a place never changes its meaning."""
-
-    slots: dict[Hashable, int]  # of the actions, removed ones too
-    shared: bool  # one model serves all actions, by their features
-    rows_offered: int = 1  # the most rows of action features in one request
-    outcomes: tuple[Hashable, ...] = ()  # by name, and those that are worked out from others by their constraint
-    constraints: int = 0  # ever added
-    row_owners: tuple[int, ...] = ()
-    indicators: dict[Hashable, Indicator] = field(default_factory=dict)
-
-    @property
-    def actions(self) -> int:
-        return len(self.slots) or self.rows_offered
 
 
 class Core:
@@ -84,7 +68,7 @@ class Core:
         settings, estimates = self.settings, self.estimates
         policy = self.policy = copy.deepcopy(settings.policy) if settings.policy else AutoOptimistic3()
         self._list_keyed()
-        self.shape = self.grown(self.shape)
+        self.shape = self.shape.grown(self.settings, self.limits)
         for limit in self.limits:
             limit.resize(self._limit_layout())
         policy.start(self._encode_fixed, estimates)
@@ -135,11 +119,6 @@ class Core:
         limit: Limit = constraint.start_limit(self.records, self.settings.span)
         limit.id, limit.rows, limit.moments = id, self.rows, self.estimates.moments
         return limit
-
-    def new_model(self, outcomes: Sequence[int]) -> Model:
-        model = copy.deepcopy(self._prototype(self.shape.outcomes[outcomes[0]])) or Kernel()
-        model.outcomes = np.array(outcomes)
-        return model
 
     def slot(self, action: Any) -> int:
         slot = self.shape.slots.get(action, -1) if isinstance(action, Hashable) else -1
@@ -193,7 +172,7 @@ class Core:
         before = dict(vars(self))
         try:
             vars(self).update(changes)
-            self.shape = self.grown(self.shape)
+            self.shape = self.shape.grown(self.settings, self.limits)
             round = self._new_round()
             self._resize_learners(round, before["shape"].indicators)
         except BaseException:
@@ -203,19 +182,6 @@ class Core:
         for name, indicator in self.shape.indicators.items():
             if before["shape"].indicators.get(name) != indicator:  # its past means something else
                 self.estimates.moments.count[self.shape.outcomes.index(name)] = 0
-
-    def grown(self, shape: Shape) -> Shape:
-        indicators = {name: each for limit in self.settings.constraints for name, each in limit.indicators.items()}
-        owners = list(shape.row_owners)
-        for limit in self.limits:
-            owners += [limit.id] * (limit.row_count() - owners.count(limit.id))
-        return replace(
-            shape,
-            outcomes=tuple(dict.fromkeys([*shape.outcomes, *self.settings.outcomes, *indicators])),
-            constraints=max([shape.constraints, *(limit.id + 1 for limit in self.limits)]),
-            row_owners=tuple(owners),
-            indicators=indicators,
-        )
 
     def _new_round(self) -> Round:
         shape, round, prices = self.shape, Round(), self.engine.round.price
@@ -242,36 +208,11 @@ class Core:
         self.policy = _resized(policy, round if is_built_in(type(policy)) else self._new_round(), sizes)
         models = [
             model if is_built_in(type(model)) or type(model).resize is Model.resize else copy.deepcopy(model)
-            for model in self._needed_models(indicators_before)
+            for model in needed_models(self.settings, shape, self.models, indicators_before)
         ]
         for model in sorted(models, key=lambda model: is_built_in(type(model))):
             _resized(model, layout, {name: sizes[name] for name in ("actions", "columns")})
         self.models = models
-
-    def _needed_models(self, indicators_before: dict[Hashable, Indicator]) -> list[Model]:
-        """A joint model serves all the new outcomes that were given it. An indicator has a model of its own."""
-        shape, given = self.shape, self.settings.model
-        for name in given.keys() - set(self.settings.modelled) if isinstance(given, Mapping) else ():
-            raise unknown("outcome in model", name, self.settings.modelled)
-        needed = [shape.outcomes.index(name) for name in (*self.settings.modelled, *shape.indicators)]
-        moved = [
-            shape.outcomes.index(name) for name, each in shape.indicators.items() if indicators_before.get(name) != each
-        ]
-        models = [model for model in self.models if {*model.outcomes.tolist()} & {*needed} - {*moved}]
-        groups: dict[Hashable, list[int]] = {}
-        for outcome in needed:
-            if not any(outcome in model.outcomes for model in models):
-                prototype, name = self._prototype(shape.outcomes[outcome]), shape.outcomes[outcome]
-                is_joint = name not in shape.indicators and (prototype is None or prototype.joint)
-                groups.setdefault(id(prototype) if is_joint else (name,), []).append(outcome)
-        return models + [self.new_model(outcomes) for outcomes in groups.values()]
-
-    def _prototype(self, outcome: Hashable) -> Model | None:
-        given, indicator = self.settings.model, self.shape.indicators.get(outcome)
-        model = given.get(indicator.outcome if indicator else outcome) if isinstance(given, Mapping) else given
-        if not isinstance(model, Model | None):
-            raise TypeError(f"a model must be an instance of tr.Model, such as tr.Linear(), not {model!r}")
-        return model
 
     def _install(self, round: Round) -> None:
         engine, shape, settings = self.engine, self.shape, self.settings

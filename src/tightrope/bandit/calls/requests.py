@@ -11,12 +11,13 @@ import numpy as np
 
 from tightrope.bandit import engine as rounds
 from tightrope.bandit.calls.outcomes import outcome_array, outcome_index
-from tightrope.bandit.core import Core, Shape, lacks_key
+from tightrope.bandit.core import Core, lacks_key
 from tightrope.bandit.inputs.columns import as_columns, stacked
 from tightrope.bandit.inputs.features import ACTION, Features, numeric
 from tightrope.bandit.log_columns import offer_columns
 from tightrope.bandit.loops import Requests
 from tightrope.bandit.settings import MOST_ACTIONS, listed
+from tightrope.bandit.shape import Shape
 
 _NO_COLUMNS, _NO_ROWS = np.zeros(0, int), np.zeros((0, 0))
 

@@ -5,8 +5,10 @@ from typing import Any
 
 from tightrope._persist.schema import Invalid, dump, expect, expect_fields, flags, reals, restore, wholes
 from tightrope._persist.settings import attributes, build, describe, set_attributes
-from tightrope.bandit.core import Core, Shape
+from tightrope.bandit.core import Core
+from tightrope.bandit.model_choice import new_model
 from tightrope.bandit.settings import MOST_ACTIONS, Settings, check_action
+from tightrope.bandit.shape import Shape
 
 _PARTS = "records", "contexts", "totals", "lateness", "estimates", "rows", "ids", "learned_rows"
 _SHAPE = "actions", "shared", "rows_offered", "outcomes", "constraints", "constraint_ids", "row_owners", "models"
@@ -52,8 +54,8 @@ def _restored(saved: Any) -> Core:
     restore(core.features, saved["inputs"], {})
     for limit, each in zip(core.limits, saved["constraints"], strict=True):
         restore(limit.keys, each["keys"], {})
-    core.shape = core.grown(shape)
-    core.models = [core.new_model(outcomes) for outcomes in places["models"]]
+    core.shape = shape.grown(core.settings, core.limits)
+    core.models = [new_model(core.settings, core.shape, outcomes) for outcomes in places["models"]]
     core.start()
     expect(
         core.shape.outcomes == shape.outcomes and core.shape.row_owners == shape.row_owners, "a place for everything"
