@@ -69,10 +69,13 @@ SHAPES = {
     "monthly, busy weekdays": Shape(
         lambda r, d: spread(r, 500 if d % 7 < 5 else 50, office), "month", 4 + 31 + 28 + 31
     ),
-    "two peaks": Shape(lambda r, d: spread(r, 3000, lambda h: peak(8, 1, 0.02)(h) + peak(19, 2, 0)(h)), held_out=True),
     "burst over a trickle": Shape(
-        lambda r, d: np.r_[spread(r, 1000, flat), burst(r, 2000, r.uniform(13, 13.3) * HOUR, 600)], held_out=True
+        lambda r, d: np.r_[spread(r, 1000, flat), burst(r, 2000, r.uniform(13, 13.3) * HOUR, 600)]
     ),
+    "office hours, then a job": Shape(
+        lambda r, d: np.r_[spread(r, 1500, office), burst(r, r.uniform(1200, 1800), r.uniform(20, 20.7) * HOUR, 900)]
+    ),
+    "two peaks": Shape(lambda r, d: spread(r, 3000, lambda h: peak(8, 1, 0.02)(h) + peak(19, 2, 0)(h)), held_out=True),
     "batch in chunks": Shape(lambda r, d: 9 * HOUR + 20.0 * (np.arange(3000) // 250), batch=250, held_out=True),
     "decline of 5% a day": Shape(lambda r, d: spread(r, 4400 * 0.95**d, office), held_out=True),
     "weekly budget": Shape(lambda r, d: spread(r, 900 if d % 7 < 5 else 300, peak(11)), "week", 35, held_out=True),

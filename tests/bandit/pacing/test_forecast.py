@@ -36,6 +36,15 @@ def test_a_nightly_burst_spends_its_budget(late_by):
     assert not refused.any()
 
 
+@pytest.mark.parametrize("late_by", [1800, -1800], ids=["late", "early"])
+def test_a_burst_amid_other_traffic_is_paced_when_it_is_not_punctual(late_by):
+    rng, starts = np.random.default_rng(0), np.arange(5) * DAY + 13 * 3600 + np.array([0, 0, 0, 0, late_by])
+    times = np.r_[np.repeat(starts, 1000) + 600 * rng.random(5000), DAY * np.linspace(0, 5, 2500, endpoint=False)]
+    spent, refused = spending(np.sort(times), [tr.Budget("usd", 750, period="day")])
+    assert not refused.any()
+    assert spent[6000:].reshape(3, -1).sum(1) == pytest.approx([250] * 3, rel=0.15)
+
+
 def test_a_budget_is_paced_on_the_hours_in_which_it_can_be_spent():
     times = np.sort(np.random.default_rng(0).random(6 * 6000) * 6 * DAY)
     x, is_evening = np.random.default_rng(1).random((len(times), 1)), abs(times % DAY / 3600 - 20) < 2

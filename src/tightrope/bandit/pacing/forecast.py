@@ -24,6 +24,7 @@ _LOOKS = np.linspace(0, 1, 9)[:, None]  # through the present stretch, where its
 _SURGE = 5.0  # times the requests so far that a first day is ready for
 _OUTGROWN, _FEW = 1.5, 10  # traffic that passes an earlier stretch's by this factor and count is not like it
 _JOB = 1 / 12  # of a period
+_BURST = 0.25  # of a period's traffic, within a quarter of the time of a job
 _DEVIATIONS = 3.0
 _SPARE = 0.05  # on top of the least that the upper forecast must allow for
 _CREDIBLE = 0.02  # a forecast with this share of the weight counts toward the upper one
@@ -130,6 +131,8 @@ class Traffic(Stored):
         guesses = [usual := self._scaled(lags, lags, start, end, record, is_job)]
         if (nearest := self._nearest_batches(lags, _JOB * (end - start))) is not None:
             guesses.append(usual := self._scaled(lags, nearest, start, end, record, is_job))
+        if not is_job.any() and len((burst := self._around_bursts(lags, start, end, record)).value):
+            return [burst], float(np.median(burst.value))
         if not is_job.any():  # a long period has few like it, and must be ready for any of them
             return guesses, float((np.max if length > _DAY else np.median)(usual.value)) if len(usual.value) else 0.0
         shifted = self._time_of(self.counts[-1] - so_far + 0.5) - self._time_of(before + 0.5)
@@ -138,6 +141,17 @@ class Traffic(Stored):
         rest, total = (total - so_far)[has_pace], total[has_pace]
         guesses.append(_Guesses(np.maximum(rest, 0), record[has_pace] * total**2 + np.minimum(rest, 0) ** 2, 0.0))
         return guesses, float(np.median(rest)) if len(rest) else 0.0
+
+    def _around_bursts(self, lags: np.ndarray, start: float, end: float, record: np.ndarray) -> _Guesses:
+        """A burst amid other traffic may be early or late. So near one, count from before it could have begun."""
+        now = self.times[-1]
+        reach = min(_JOB * (end - start) / 2, now - start, end - now)
+        last, around = self._count(end - lags), self._count(now + reach * (2 * _LOOKS - 1) - lags)
+        total, rest = last - self._count(start - lags), last - around[0] - (self.counts[-1] - self._count(now - reach))
+        is_near = (lags >= end - start) & ((around[2:] - around[:-2]).max(0) > _BURST * total)
+        is_near &= 2 * is_near.sum() >= ((lags >= end - start) & (total > 0)).sum()
+        misses = record * total**2 + np.minimum(rest, 0) ** 2
+        return _Guesses(np.maximum(rest, 0)[is_near], misses[is_near], 0.0)
 
     def _nearest_batches(self, lags: np.ndarray, reach: float) -> np.ndarray | None:
         """If the latest call was a batch, each lag as lengthened or shortened to meet a like one within reach."""
@@ -175,10 +189,10 @@ class Traffic(Stored):
         return _Guesses((level * coming)[tells], mistimed[tells], relative[tells])
 
     def _record(self, lags: np.ndarray, until: float, stretch: float) -> np.ndarray:
-        """Each lag's mean squared relative error, in foretelling the counts of the last few stretches."""
+        """Each lag's mean squared relative error, in foretelling recent stretches from ones mostly on record."""
         edges = until - stretch * _TESTS
         ours, theirs = -np.diff(self._count(edges), axis=0), -np.diff(self._count(edges - lags), axis=0)
-        tested = (edges[:-1] - lags > self.times[0]) & (ours + theirs > 0)
+        tested = (edges[:-1] - stretch / 2 - lags > self.times[0]) & (ours + theirs > 0)
         errors = (2 * (ours - theirs) / np.maximum(ours + theirs, 1)) ** 2
         tests = tested.sum(0)
         return np.asarray(np.where(tests > 0, (errors * tested).sum(0) / np.maximum(tests, 1), _UNTESTED))
