@@ -37,7 +37,7 @@ def grow_arm(forest: Forest, i: int, arm: int, terms: np.ndarray, errors: Errors
             prior, random = _PRIOR_LOG_ODDS if errors.logistic else _PRIOR, np.random.default_rng(len(rows))
             nodes, unseen = grow(x, error, hessian, prior, forest.trees, random)
             nodes[nodes[:, JUMP] == 0, ERROR] *= unit
-    _store(forest, {(i, arm): nodes})
+    _replace(forest, i, arm, nodes)
     forest.products[i, arm], forest.squares[i, arm] = unseen @ error, unseen**2 @ hessian
     forest.variance[i, arm] = unseen**2 @ error**2
 
@@ -49,12 +49,14 @@ def judge(forest: Forest, rows: int) -> None:
     useful = (slope > _LEAST_SLOPE) & (products > _LEAST_SCORE * np.sqrt(abs(forest.variance.sum(1))))
     forest.trust = np.where(forest.growing, np.where(useful, np.minimum(_BOOST * slope, _MOST_TRUST), 0), forest.trust)
     forest.tried = np.where(forest.growing, rows, forest.tried)
-    _store(forest, {(i, arm): forest.nodes[:0] for i, arm in np.argwhere(forest.size) if not forest.trust[i]})
+    is_kept = forest.trust != 0
+    nodes, size = forest.nodes[np.repeat(is_kept, forest.size.sum(1))], forest.size * is_kept[:, None]
+    forest.nodes, forest.size, forest.first = nodes, size, firsts(size)
 
 
-def _store(forest: Forest, changed: dict[tuple[int, int], np.ndarray]) -> None:
-    blocks = [
-        changed.get(key, forest.nodes[first : first + forest.size[key]]) for key, first in np.ndenumerate(forest.first)
-    ]
-    size = np.reshape(list(map(len, blocks)), forest.first.shape)
-    forest.nodes, forest.size, forest.first = np.concatenate(blocks), size, firsts(size)
+def _replace(forest: Forest, i: int, arm: int, nodes: np.ndarray) -> None:
+    size = forest.size.copy()
+    first = size[:i].sum() + size[i, :arm].sum()
+    before, after = forest.nodes[:first], forest.nodes[first + size[i, arm] :]
+    size[i, arm] = len(nodes)
+    forest.nodes, forest.size, forest.first = np.concatenate([before, nodes, after]), size, firsts(size)
