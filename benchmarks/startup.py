@@ -3,11 +3,14 @@
 import argparse
 import os
 import resource
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
+
+import tightrope
 
 BANDIT = """
 import tightrope as tr
@@ -24,6 +27,7 @@ optimizer.learn(optimizer.decide())
 def measure(name: str, command: list, cache: str, repeats: int) -> None:
     # Python's own bytecode is cached too, as it is by default, whatever this shell says.
     environment = os.environ | {"NUMBA_CACHE_DIR": cache, "PYTHONPYCACHEPREFIX": cache, "PYTHONDONTWRITEBYTECODE": ""}
+    environment |= {"PYTHONPATH": cache, "XDG_CACHE_HOME": cache}
     times = []
     for _ in range(repeats):
         start, before = time.perf_counter(), resource.getrusage(resource.RUSAGE_CHILDREN)
@@ -44,6 +48,9 @@ def main() -> None:
         measure("`import numba`, for comparison", [sys.executable, "-c", "import numba"], cache, repeats)
     for name, script in (("a `Bandit`'s first decision", BANDIT), ("an `Optimizer`'s first round", OPTIMIZER)):
         with tempfile.TemporaryDirectory() as cache:
+            # Compiled code is also looked for beside the source, so this runs a copy that has none.
+            source = Path(tightrope.__file__).parent
+            shutil.copytree(source, Path(cache, source.name), ignore=shutil.ignore_patterns("__pycache__"))
             measure(f"{name}, cold", [sys.executable, "-c", script], cache, 1)
             measure(f"{name}, warm", [sys.executable, "-c", script], cache, repeats)
 
