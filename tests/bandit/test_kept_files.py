@@ -10,7 +10,7 @@ import tightrope as tr
 from tightrope._persist.archive import VERSION
 
 FOLDER = Path(__file__).parent / "kept"
-KEPT = sorted(path.with_suffix(".tightrope") for path in FOLDER.glob("*/*.json"))
+KEPT = sorted(FOLDER.glob("*/*.tightrope"))
 
 
 def test_there_are_files_of_every_earlier_version():
@@ -36,7 +36,7 @@ def test_a_kept_file_opens_as_it_was_and_carries_on(path):
 
 
 def test_a_monthly_budget_saved_before_its_first_decision_opens():
-    bandit = tr.load(FOLDER / "version-2" / "unused.tightrope", clock=lambda: 1.8e9)
+    bandit = tr.load(FOLDER / "unused-version-2.tightrope", clock=lambda: 1.8e9)
     bandit.learn(bandit.decide(), reward=1, usd=0.25)
     (budget,) = bandit.status().constraints
     assert (budget.spent, budget.remaining) == (0.25, 4.75)
