@@ -23,14 +23,14 @@ ROUNDS = 5000
 class World:
     """A bandit, and simulated rounds for it."""
 
-    def __init__(self, actions=5, features=10, rows=ROUNDS, limits=(), max_cost=None, **settings) -> None:
+    def __init__(self, actions=5, features=10, rows=ROUNDS, limits=(), **settings) -> None:
         rng, self.rows = np.random.default_rng(0), rows
         self.x = rng.normal(size=(rows, features))
         fees = np.linspace(0.1, 2, actions)
         signal = self.x @ rng.normal(size=(features, actions)) / np.sqrt(features)
         self.reward = fees + signal + rng.normal(size=signal.shape)
         self.cost = fees * rng.lognormal(0, 0.2, signal.shape)
-        constraints = [tr.Budget("usd", total=rows, max_cost=max_cost), *limits]
+        constraints = [tr.Budget("usd", total=rows), *limits]
         self.bandit = tr.Bandit(range(actions), constraints=constraints, horizon=rows, seed=0, **settings)
 
     def play(self, contexts=None, more=None, lag=0, ids=False, **keywords) -> float:
@@ -119,6 +119,14 @@ def whole(rows, work, source, **keywords):
     return timed(work, world.bandit, source(world), **keywords)
 
 
+def late(lag: int) -> float:
+    """A log tells the costs first, since decisions of unknown cost are rationed."""
+    world = World(rows=100_000)
+    log = world.log()[:200].select("action", "reward", "usd").to_dict(as_series=False)
+    world.bandit.warm_start(log | {"context": world.x[:200]})
+    return world.play(lag=lag)
+
+
 CASES = [  # what is timed, what grows, its usual size, and a function from the size to seconds
     ("a round, `Mean`", "actions", 5, lambda n: World(actions=n, model=tr.Mean()).play()),
     ("a round, `Linear`", "features", 10, lambda n: World(features=n, model=tr.Linear()).play()),
@@ -136,7 +144,7 @@ CASES = [  # what is timed, what grows, its usual size, and a function from the 
     ("a round, `known`", "actions", 10, lambda n: World(actions=n).play(known={"usd": np.linspace(0.1, 2, n)})),
     ("a round, `action_features`", "actions", 10, shared),
     ("a round, `explain`", "actions", 5, lambda n: World(actions=n).play(explain=True)),
-    ("a round of 100,000", "open decisions", 1000, lambda n: World(rows=100_000, max_cost=6).play(lag=n)),
+    ("a round of 100,000", "open decisions", 1000, late),
     ("a round, caller's ids", "rounds", 20_000, lambda n: World(rows=n).play(ids=True)),
     ("`status`", "actions", 10, lambda n: timed(World(actions=n).trained().status, repeats=100)),
     ("`save`", "actions", 10, saving),
