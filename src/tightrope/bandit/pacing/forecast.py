@@ -44,6 +44,11 @@ class _Guesses(NamedTuple):
     relative: Any
 
 
+def _remainder(rest: np.ndarray, total: np.ndarray, record: np.ndarray) -> _Guesses:
+    """What is left of an earlier total. It is as unsure as the whole, and more so once it has been passed."""
+    return _Guesses(np.maximum(rest, 0), record * total**2 + np.minimum(rest, 0) ** 2, 0.0)
+
+
 class Traffic(Stored):
     """The count of requests over time, as a piecewise linear curve. A batch is a vertical step."""
 
@@ -128,18 +133,18 @@ class Traffic(Stored):
             self._time_of(before + 0.9 * total) < end - lags - _JOB * (end - start)
         )
         is_job &= 2 * is_job.sum() >= (total > 0).sum()  # a lone short stretch is an outage
+        if not is_job.any() and len((burst := self._around_bursts(lags, start, end, record)).value):
+            return [burst], float(np.median(burst.value))
         guesses = [usual := self._scaled(lags, lags, start, end, record, is_job)]
         if (nearest := self._nearest_batches(lags, _JOB * (end - start))) is not None:
             guesses.append(usual := self._scaled(lags, nearest, start, end, record, is_job))
-        if not is_job.any() and len((burst := self._around_bursts(lags, start, end, record)).value):
-            return [burst], float(np.median(burst.value))
         if not is_job.any():  # a long period has few like it, and must be ready for any of them
             return guesses, float((np.max if length > _DAY else np.median)(usual.value)) if len(usual.value) else 0.0
         shifted = self._time_of(self.counts[-1] - so_far + 0.5) - self._time_of(before + 0.5)
         guesses.append(self._scaled(lags[is_job], shifted[is_job], start, end, record[is_job], True))
         has_pace = is_job & (lasted > 0) & (so_far < _OUTGROWN * total + _FEW)  # a job that is one call has none
         rest, total = (total - so_far)[has_pace], total[has_pace]
-        guesses.append(_Guesses(np.maximum(rest, 0), record[has_pace] * total**2 + np.minimum(rest, 0) ** 2, 0.0))
+        guesses.append(_remainder(rest, total, record[has_pace]))
         return guesses, float(np.median(rest)) if len(rest) else 0.0
 
     def _around_bursts(self, lags: np.ndarray, start: float, end: float, record: np.ndarray) -> _Guesses:
@@ -150,8 +155,7 @@ class Traffic(Stored):
         total, rest = last - self._count(start - lags), last - around[0] - (self.counts[-1] - self._count(now - reach))
         is_near = (lags >= end - start) & ((around[2:] - around[:-2]).max(0) > _BURST * total)
         is_near &= 2 * is_near.sum() >= ((lags >= end - start) & (total > 0)).sum()
-        misses = record * total**2 + np.minimum(rest, 0) ** 2
-        return _Guesses(np.maximum(rest, 0)[is_near], misses[is_near], 0.0)
+        return _remainder(rest[is_near], total[is_near], record[is_near])
 
     def _nearest_batches(self, lags: np.ndarray, reach: float) -> np.ndarray | None:
         """If the latest call was a batch, each lag as lengthened or shortened to meet a like one within reach."""
