@@ -181,7 +181,7 @@ def test_a_refused_batch_of_outcomes_takes_none(start):
 
 
 def test_frames_arrays_and_gaps(start):
-    client, columns = start().client, {"size": [1.5, np.nan], "topic": ["a", None]}
+    client, columns = start('categorical = ["topic"]\n' + SPEC).client, {"size": [1.5, np.nan], "topic": ["a", None]}
     for table in columns, pd.DataFrame(columns), pl.DataFrame(columns):
         batch = client.decide_many(table, known={"usd": np.ones((2, 2))})
         client.learn_many(batch, pd.DataFrame({"quality": [0, 1]}))

@@ -9,6 +9,7 @@ import sys
 import numpy as np
 import pytest
 
+import tightrope as tr
 from tests.cli.conftest import run  # noqa: F401
 from tests.service.conftest import SPEC
 from tightrope.files.logs import read_log
@@ -68,7 +69,7 @@ def test_serve_refuses_to_start(run, tmp_path, monkeypatch, arguments, token, ca
 @pytest.mark.parametrize("suffix", ["csv", "jsonl", "parquet"])
 def test_an_export_is_read_back_unchanged(start, run, monkeypatch, suffix):
     monkeypatch.setattr(export, "_CHUNK", 3)
-    text = 'categorical = ["zip"]\n' + SPEC
+    text = 'categorical = ["zip"]\nlog_text = true\n' + SPEC
     client, spec = start(text).client, Spec.from_toml(text)
     texts = [text and text.lstrip("'") for text in TEXTS] if suffix == "jsonl" else TEXTS
     contexts = [{"=topic": topic, "size": n and -1 / n, "zip": f"00{n}"} for n, topic in enumerate(texts)]
@@ -98,7 +99,7 @@ def test_an_export_is_read_back_unchanged(start, run, monkeypatch, suffix):
     [([1, 2], "holds arrays"), ("007", "read back"), (" padded", "read back"), ("true", "read back")],
 )
 def test_what_csv_would_change_is_refused_and_parquet_keeps(start, run, tmp_path, value, cause):
-    start().client.decide({"key": value})
+    start("log_text = true\n" + SPEC).client.decide({"key": value})
     (tmp_path / "log.csv").write_text("an earlier export")
     assert cause in run("export", "state", "log.csv").err
     assert (tmp_path / "log.csv").read_text() == "an earlier export"
@@ -108,13 +109,13 @@ def test_what_csv_would_change_is_refused_and_parquet_keeps(start, run, tmp_path
 
 @pytest.mark.parametrize("log_text", ["false", "true"])
 def test_words_reach_the_disk_only_if_the_spec_asks(start, run, tmp_path, log_text):
-    text = f'text = ["prompt"]\nexplore = 0.5\nlog_text = {log_text}\n' + SPEC
+    text = f'text = ["prompt"]\ncategorical = ["plan"]\nexplore = 0.5\nlog_text = {log_text}\n' + SPEC
     client, twin = start(text).client, Spec.from_toml(text).build()
-    contexts = [
-        {"prompt": f"hello zebra{n % 9}", "note": f"my okapi is {n} years old", "plan": "pro"} for n in range(90)
-    ]
+    # The note starts as a short label, turns into text, and is still short now and then.
+    notes = [f"my okapi is {n} years old" if n > 10 and n % 4 else f"okapi {n}" for n in range(90)]
+    contexts = [{"prompt": f"hello zebra{n % 9}", "note": note, "plan": "pro"} for n, note in enumerate(notes)]
     for each in client, twin:
-        each.warm_start([{"action": "small", "quality": 1, **contexts[0]}])
+        each.warm_start([{"action": "small", "quality": 1, "context.prompt": "zebra", "context.note": "okapi"}])
         each.learn_many(each.decide_many(contexts * 3), quality=np.arange(270) % 2, usd=np.ones(270))
     client = start(text).client
     last = client.decide(contexts[0], explain=True)
@@ -128,6 +129,19 @@ def test_words_reach_the_disk_only_if_the_spec_asks(start, run, tmp_path, log_te
         log_text == "true",
         True,
     )
+
+
+def test_only_strings_that_can_never_be_read_as_text_stay_in_the_log(start, tmp_path):
+    spec = 'features = ["query"]\ntext = ["title"]\n' + SPEC.replace("total", 'by = "tenant"\ntotal')
+    service, offered = start(spec), [{"title": "zebra", "colour": "red"}, {"title": "zebra 2", "colour": "a b"}]
+    context = {"query": "okapi", "tenant": "acme", "trace": "x17", "remark": "an okapi is not a horse"}
+    row = {"action": "small", "quality": 1, "query": "okapi", "decision.action_features": json.dumps(offered)}
+    service.client.warm_start([row])
+    record = service.client.lookup(service.client.decide(context, action_features=offered))
+    assert record["context"] == context | {key: tr.redact(context[key]) for key in ("query", "remark")}
+    assert record["action_features"] == [each | {"title": tr.redact(each["title"])} for each in offered]
+    stored = b"".join(path.read_bytes() for path in tmp_path.glob("state/*/*"))
+    assert b"acme" in stored and b"zebra" not in stored and b"okapi" not in stored
 
 
 def test_odd_keys_cannot_block_an_export(start, run, monkeypatch):

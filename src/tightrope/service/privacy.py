@@ -1,36 +1,53 @@
-"""Takes the words out of a request before the bandit or the log sees it. The bandit reads what is left as the same."""
+"""Takes the words out of a request before the bandit or the log sees it. The bandit reads what is left as the same.
 
-from collections.abc import Collection
+Any key of strings that the bandit sees may come to be read as text, and the log cannot be rewritten then. So a string
+of such a key stays as it is only if the spec makes it a label.
+"""
+
+from collections.abc import Callable
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
+from pydantic_core import from_json
+
 from tightrope.bandit.inputs.words import looks_like_text, redact
+from tightrope.bandit.log_columns import ACTION_FEATURES, FAILED, OFFER_COLUMNS, as_json
 from tightrope.files.specs import Spec
 
 if TYPE_CHECKING:
     from tightrope import Bandit
 
-_HOLD_FEATURES = frozenset({"context", "contexts", "action_features", "log"})
+_SHORT = 64  # characters of a string that is likely to come again
+_redact_short = lru_cache(maxsize=4096)(redact)
 
 
 def without_words(body: dict[str, Any], spec: Spec, bandit: "Bandit") -> dict[str, Any]:
     if spec.log_text:
         return body
-    texts = spec.text or ()
     labels = {*spec.categorical, *(constraint.context_key for constraint in bandit.constraints)}
-    if "log" in body:
-        labels.add("action")
-    return {key: _redacted(value, texts, labels) if key in _HOLD_FEATURES else value for key, value in body.items()}
+
+    def feature(key: str, value: str, may_be_read: bool = False) -> str:
+        if key in (spec.text or ()) or (key not in labels and (may_be_read or looks_like_text(value))):
+            return _redact_short(value) if len(value) <= _SHORT else redact(value)
+        return value
+
+    def of_context(key: str, value: str) -> str:
+        return feature(key, value, spec.features is None or key in spec.features)
+
+    def of_log(key: str, value: str) -> str:
+        if key == ACTION_FEATURES:
+            return as_json(_mapped(from_json(value), feature))
+        # A column may stand for a feature of another name, as `context.prompt` does.
+        return value if key in ("action", FAILED, *OFFER_COLUMNS) else feature(key, value, True)
+
+    rules = {"context": of_context, "contexts": of_context, "action_features": feature, "log": of_log}
+    return {key: _mapped(value, rules[key]) if key in rules else value for key, value in body.items()}
 
 
-def _redacted(features: Any, texts: Collection[str], labels: Collection[Any]) -> Any:
-    """A context, or lists of them."""
+def _mapped(features: Any, change: Callable[[str, str], str]) -> Any:
+    """A context, or lists of them, with each string changed."""
     if isinstance(features, dict):
-        return {
-            key: redact(value)
-            if type(value) is str and (key in texts or (key not in labels and looks_like_text(value)))
-            else value
-            for key, value in features.items()
-        }
+        return {key: change(key, value) if type(value) is str else value for key, value in features.items()}
     if isinstance(features, list) and not (features and isinstance(features[0], float)):
-        return [_redacted(each, texts, labels) for each in features]
+        return [_mapped(each, change) for each in features]
     return features
