@@ -25,6 +25,7 @@ from tightrope.service.worker import Worker
 
 TOKEN_VARIABLE = "TIGHTROPE_TOKEN"
 _SWITCH_AFTER = 0.001  # seconds; Python's own 5 ms would be added to a request at each of its handovers
+_COLLECT_AFTER = 20_000  # new objects; at Python's own 700, each request that waits for a commit is walked many times
 
 
 def serve(
@@ -79,6 +80,7 @@ def share_interpreter() -> None:
     """Keep one thread's Python from holding up the others for long."""
     sys.setswitchinterval(_SWITCH_AFTER)
     gc.freeze()  # a full collection would walk all of numba's objects, with every thread stopped
+    gc.set_threshold(_COLLECT_AFTER)
 
 
 def compile_calls() -> None:

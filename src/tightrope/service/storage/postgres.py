@@ -81,6 +81,8 @@ class Database(State):
         connection.execute(  # a reply promises that its commit is on disk
             "SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'"
         )
+        # Every query has an index. A plan made while a table was small would go on reading all of it as it grew.
+        connection.execute("SET enable_seqscan = off")
         return connection
 
 
