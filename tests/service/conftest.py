@@ -75,7 +75,8 @@ def runners(state):
 
 
 def job(name, /, **body):
-    return Job(lambda bandit, journal: getattr(calls, name)(bandit, journal, dict(body)), True)
+    (work,) = (each for each in calls.ALL if each.__name__ == name)
+    return Job(lambda bandit, journal: work(bandit, journal, dict(body)), True)
 
 
 def look(runner, work):

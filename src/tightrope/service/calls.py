@@ -68,8 +68,7 @@ def learn(bandit: Bandit, journal: Journal, body: protocol.Learn) -> Done:
     """Report some or all of a decision's outcomes. An identical repeat does nothing."""
     events = journal.find(body["id"])
     if not body["outcomes"].items() <= reported(events).items():
-        with _under_callers_ids([events]):
-            perform(bandit, journal, "learn", _about(events) | {"outcomes": body["outcomes"]})
+        _settle(bandit, journal, "learn", events, outcomes=body["outcomes"])
     return {}
 
 
@@ -91,30 +90,27 @@ def learn_many(bandit: Bandit, journal: Journal, body: protocol.LearnMany) -> Do
     return {}
 
 
-def correct(bandit: Bandit, journal: Journal, body: protocol.Correct) -> Done:
+def correct(bandit: Bandit, journal: Journal, body: protocol.Learn) -> Done:
     """Replace reported outcomes. Once the decision has expired, this mends only the budgets and the log."""
-    events = journal.find(body["id"])
-    event = _about(events) | {"outcomes": body["outcomes"]}
-    if body["outcomes"].items() <= reported(events).items():
+    events, outcomes = journal.find(body["id"]), body["outcomes"]
+    if outcomes.items() <= reported(events).items():
         return {}
     try:
-        with _under_callers_ids([events]):
-            perform(bandit, journal, "correct", event)
+        _settle(bandit, journal, "correct", events, outcomes=outcomes)
     except UnknownDecision:
         if is_cancelled(events):
             raise
-        for adjustment in _adjustments(bandit, events, body["outcomes"]):
+        for adjustment in _adjustments(bandit, events, outcomes):
             perform(bandit, journal, "adjust", adjustment)
-        journal.record("correct", event | {"expired": True})
+        journal.record("correct", _about(events) | {"outcomes": outcomes, "expired": True})
     return {}
 
 
-def fail(bandit: Bandit, journal: Journal, body: protocol.Fail) -> Done:
+def fail(bandit: Bandit, journal: Journal, body: protocol.Learn) -> Done:
     """Report that the action failed, with what that earned and cost. An identical repeat does nothing."""
     events, outcomes = journal.find(body["id"]), body["outcomes"]
     if not (has_failed(events) and outcomes.items() <= reported(events).items()):
-        with _under_callers_ids([events]):
-            perform(bandit, journal, "fail", _about(events) | {"outcomes": outcomes})
+        _settle(bandit, journal, "fail", events, outcomes=outcomes)
     return {}
 
 
@@ -122,8 +118,7 @@ def cancel(bandit: Bandit, journal: Journal, body: protocol.Cancel) -> Done:
     """Release what a decision holds, because it was never carried out. A repeat does nothing."""
     events = journal.find(body["id"])
     if not is_cancelled(events):
-        with _under_callers_ids([events]):
-            perform(bandit, journal, "cancel", _about(events))
+        _settle(bandit, journal, "cancel", events)
     return {}
 
 
@@ -132,51 +127,26 @@ def predict(bandit: Bandit, journal: Journal, body: protocol.Predict) -> Annotat
     return {name: [row.tolist() for row in rows] for name, rows in bandit.predict(**body).items()}
 
 
-def adjust(bandit: Bandit, journal: Journal, body: protocol.Adjust) -> Done:
-    """Book spending or a refund that belongs to no decision. Send an Idempotency-Key, or a repeat counts again."""
-    perform(bandit, journal, "adjust", dict(body))
-    return {}
+def _logged(name: str, kind: Any, description: str) -> Call:
+    """A call whose event is its request as it stands."""
 
+    def call(bandit: Bandit, journal: Journal, body: kind) -> Done:
+        perform(bandit, journal, name, body)
+        return {}
 
-def add_constraint(bandit: Bandit, journal: Journal, body: protocol.AddConstraint) -> Done:
-    """Add a constraint, which counts from now."""
-    perform(bandit, journal, "add_constraint", dict(body))
-    return {}
-
-
-def remove_constraint(bandit: Bandit, journal: Journal, body: protocol.RemoveConstraint) -> Done:
-    """Remove a constraint, and forget what it has counted."""
-    perform(bandit, journal, "remove_constraint", dict(body))
-    return {}
-
-
-def add_action(bandit: Bandit, journal: Journal, body: protocol.AddAction) -> Done:
-    """Add an action, or bring back a removed one with what was learned of it."""
-    perform(bandit, journal, "add_action", dict(body))
-    return {}
-
-
-def remove_action(bandit: Bandit, journal: Journal, body: protocol.RemoveAction) -> Done:
-    """Stop choosing an action. Its open decisions can still be settled."""
-    perform(bandit, journal, "remove_action", dict(body))
-    return {}
-
-
-def set_limit(bandit: Bandit, journal: Journal, body: protocol.SetLimit) -> Done:
-    """Change a constraint's limits, and keep what was learned and spent."""
-    perform(bandit, journal, "set_limit", dict(body))
-    return {}
-
-
-def warm_start(bandit: Bandit, journal: Journal, body: protocol.WarmStart) -> Done:
-    """Learn from past decisions, and spend no budget."""
-    perform(bandit, journal, "warm_start", dict(body))
-    return {}
+    call.__name__, call.__doc__ = name, description
+    return call
 
 
 ALL: tuple[Call, ...] = (
-    *(decide, learn, decide_many, learn_many, correct, fail, cancel, predict, adjust),
-    *(add_action, remove_action, add_constraint, remove_constraint, set_limit, warm_start),
+    *(decide, learn, decide_many, learn_many, correct, fail, cancel, predict),
+    _logged("adjust", protocol.Adjust, "Book spending or a refund. Without an Idempotency-Key, a repeat counts again."),
+    _logged("add_action", protocol.AddAction, "Add an action, or bring back a removed one with what was learned."),
+    _logged("remove_action", protocol.RemoveAction, "Stop choosing an action. Its open decisions can be settled."),
+    _logged("add_constraint", protocol.AddConstraint, "Add a constraint, which counts from now."),
+    _logged("remove_constraint", protocol.RemoveConstraint, "Remove a constraint, and forget what it has counted."),
+    _logged("set_limit", protocol.SetLimit, "Change a constraint's limits, and keep what was learned and spent."),
+    _logged("warm_start", protocol.WarmStart, "Learn from past decisions, and spend no budget."),
 )
 
 
@@ -268,6 +238,11 @@ def _key(context: Any, by: str) -> Any:
 
 def _about(events: Sequence[Event]) -> dict[str, Any]:
     return {key: events[0].body[key] for key in ("id", "serial") if key in events[0].body}
+
+
+def _settle(bandit: Bandit, journal: Journal, kind: str, events: Sequence[Event], **more: Any) -> None:
+    with _under_callers_ids([events]):
+        perform(bandit, journal, kind, _about(events) | more)
 
 
 @contextmanager

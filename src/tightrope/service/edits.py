@@ -5,22 +5,20 @@ Only what differs from the spec as it was last served is applied, so that a chan
 
 import tomllib
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pydantic_core import to_jsonable_python
 
+from tightrope import Bandit
 from tightrope.files.specs import Spec
 from tightrope.service.events import perform
 from tightrope.service.journal import Journal
-
-if TYPE_CHECKING:
-    from tightrope import Bandit
 
 Change = tuple[str, dict[str, Any], str]  # an event's kind and body, and the change in words
 Tables = dict[str, dict[str, Any]]  # a spec's constraints by name, as JSON
 
 
-def apply(bandit: "Bandit", journal: Journal, old_toml: str, new_toml: str) -> list[str]:
+def apply(bandit: Bandit, journal: Journal, old_toml: str, new_toml: str) -> list[str]:
     """Make and record the changes, and return a line about each. The caller commits them only if none is refused."""
     old, new = Spec.from_toml(old_toml), Spec.from_toml(new_toml)
     for key, value in new:
@@ -57,7 +55,7 @@ def _tables(spec: Spec, toml: str) -> Tables:
     return tables
 
 
-def _removed_constraints(bandit: "Bandit", before: Tables, after: Tables) -> Iterator[Change]:
+def _removed_constraints(bandit: Bandit, before: Tables, after: Tables) -> Iterator[Change]:
     def account(table: dict[str, Any]) -> list[Any]:
         return [table.get(key) for key in ("kind", "outcome", "period", "by")]
 
@@ -69,7 +67,7 @@ def _removed_constraints(bandit: "Bandit", before: Tables, after: Tables) -> Ite
             yield "remove_constraint", {"name": live.name}, f"remove the constraint {live.name!r}"
 
 
-def _new_limits(bandit: "Bandit", before: Tables, after: Tables) -> Iterator[Change]:
+def _new_limits(bandit: Bandit, before: Tables, after: Tables) -> Iterator[Change]:
     for live in bandit.constraints:
         if (new := after.get(live.name)) is None:
             continue
@@ -99,7 +97,7 @@ def _edited(was: Any, table: dict[str, float], default: float) -> dict[str, floa
     return {key: value for key, value in (dict.fromkeys(was, default) | table).items() if value != was.get(key)}
 
 
-def _new_actions(bandit: "Bandit", old: Spec, new: Spec, after: Tables) -> Iterator[Change]:
+def _new_actions(bandit: Bandit, old: Spec, new: Spec, after: Tables) -> Iterator[Change]:
     if new.actions == old.actions:
         return
     if new.actions is None or old.actions is None or bandit.actions is None:
@@ -114,7 +112,7 @@ def _new_actions(bandit: "Bandit", old: Spec, new: Spec, after: Tables) -> Itera
             yield "add_action", {"name": action, "max_cost": costs or None}, f"add the action {action!r}"
 
 
-def _new_constraints(bandit: "Bandit", before: Tables, after: Tables) -> Iterator[Change]:
+def _new_constraints(bandit: Bandit, before: Tables, after: Tables) -> Iterator[Change]:
     present = {live.name for live in bandit.constraints}
     for name, table in after.items():
         # One that was removed over HTTP comes back if it is edited, other than by a new action's bound.
@@ -125,7 +123,7 @@ def _new_constraints(bandit: "Bandit", before: Tables, after: Tables) -> Iterato
             yield "add_constraint", {"constraint": table}, f"add the constraint {name!r}"
 
 
-def _of_present_actions(bandit: "Bandit", costs: Mapping[str, float]) -> dict[str, float]:
+def _of_present_actions(bandit: Bandit, costs: Mapping[str, float]) -> dict[str, float]:
     return {action: costs[action] for action in map(str, bandit.actions or ()) if action in costs}
 
 

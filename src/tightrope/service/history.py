@@ -3,13 +3,11 @@
 import time
 from bisect import bisect_right
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from tightrope import Bandit
 from tightrope.service.journal import Journal
 from tightrope.service.storage.base import Store
-
-if TYPE_CHECKING:
-    from tightrope import Bandit
 
 Sample = tuple[float, dict[str, Any]]  # a time and a status
 
@@ -31,7 +29,7 @@ class Sampler:
         """Whether the last events of a burst are due to be sampled, although no request has come since."""
         return self._waiting_since is not None and time.monotonic() >= self._waiting_since + self._interval
 
-    def note(self, bandit: "Bandit", journal: Journal) -> None:
+    def note(self, bandit: Bandit, journal: Journal) -> None:
         if journal.new_events and self._waiting_since is None:
             self._waiting_since = time.monotonic()
         if self._waiting_since is None:

@@ -2,11 +2,11 @@
 
 import asyncio
 from collections.abc import Collection, Iterator
+from types import SimpleNamespace
 from typing import Any
 
 from prometheus_client import generate_latest
 from prometheus_client.core import Metric
-from prometheus_client.registry import Collector
 
 from tightrope.bandit.status import STATES
 from tightrope.service.protocol import status_of
@@ -55,12 +55,7 @@ async def exposition(workers: Collection[Worker]) -> bytes:
             family = families[name]
             suffix = "_total" if family.type == "counter" else ""
             family.add_sample(family.name + suffix, {"bandit": worker.runner.name, **labels}, value)
-
-    class Present(Collector):
-        def collect(self) -> Iterator[Metric]:
-            yield from families.values()
-
-    return generate_latest(Present())
+    return generate_latest(SimpleNamespace(collect=families.values))
 
 
 def _of_server(worker: Worker) -> Iterator[tuple[str, dict[str, str], float]]:

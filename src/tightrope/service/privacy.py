@@ -6,22 +6,20 @@ of such a key stays as it is only if the spec makes it a label.
 
 from collections.abc import Callable
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pydantic_core import from_json
 
+from tightrope import Bandit
 from tightrope.bandit.inputs.words import looks_like_text, redact
 from tightrope.bandit.log_columns import ACTION_FEATURES, FAILED, OFFER_COLUMNS, as_json
 from tightrope.files.specs import Spec
-
-if TYPE_CHECKING:
-    from tightrope import Bandit
 
 _SHORT = 64  # characters of a string that is likely to come again
 _redact_short = lru_cache(maxsize=4096)(redact)
 
 
-def without_words(body: dict[str, Any], spec: Spec, bandit: "Bandit") -> dict[str, Any]:
+def without_words(body: dict[str, Any], spec: Spec, bandit: Bandit) -> dict[str, Any]:
     if spec.log_text:
         return body
     labels = {*spec.categorical, *(constraint.context_key for constraint in bandit.constraints)}

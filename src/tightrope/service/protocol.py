@@ -3,16 +3,14 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from types import GenericAlias
-from typing import TYPE_CHECKING, Annotated, Any, NotRequired, get_type_hints
+from typing import Annotated, Any, NotRequired, get_type_hints
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, GetPydanticSchema, WrapValidator, with_config
 from typing_extensions import TypedDict
 
+from tightrope import Bandit
 from tightrope.bandit import decisions, ids, status
 from tightrope.files.specs import ConstraintSpec
-
-if TYPE_CHECKING:
-    from tightrope import Bandit
 
 MAX_BODY = 4 * 2**20
 MAX_BATCH = 1_000
@@ -61,7 +59,6 @@ ActionFeatures = Annotated[list[Context], Field(max_length=MAX_ACTIONS)]
 Outcome = Annotated[float, BeforeValidator(lambda value: float(value) if type(value) is bool else value)]
 Known = dict[Name, list[float] | dict[Name, float]]
 MaxCost = dict[Name, float | list[float] | dict[Name, float]]
-Outcomes = dict[Name, Outcome]
 Batch = Field(max_length=MAX_BATCH)
 
 
@@ -107,7 +104,7 @@ class DecideMany(Body):
 class Learn(Body):
     id: Label
     """The decision."""
-    outcomes: Annotated[Outcomes, Field(min_length=1)]
+    outcomes: Annotated[dict[Name, Outcome], Field(min_length=1)]
     """Some or all of its outcomes, by name."""
 
 
@@ -116,20 +113,6 @@ class LearnMany(Body):
     """The decisions."""
     outcomes: Annotated[dict[Name, list[Outcome]], Field(min_length=1)]
     """For each outcome, a value for each decision."""
-
-
-class Correct(Body):
-    id: Label
-    """The decision."""
-    outcomes: Annotated[Outcomes, Field(min_length=1)]
-    """The right values of outcomes that were reported."""
-
-
-class Fail(Body):
-    id: Label
-    """A decision whose action failed."""
-    outcomes: Annotated[Outcomes, Field(min_length=1)]
-    """What the failure earned and cost."""
 
 
 class Predict(Body):
@@ -210,7 +193,7 @@ Status = _schema("Status", _fields(status.Status) | {"actions": dict[str, int]} 
 Predictions = dict[str, list[list[float | None]]]
 
 
-def status_of(bandit: "Bandit", key: str | None = None) -> dict[str, Any]:
+def status_of(bandit: Bandit, key: str | None = None) -> dict[str, Any]:
     named = {str(action): action for action in bandit.actions or ()}  # a query's values are text
     about = {"menu": bandit.actions, "objective": bandit.objective, "maximizes": bandit.maximizes}
     return asdict(bandit.status(key=None if key is None else named.get(key, key))) | about

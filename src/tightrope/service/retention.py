@@ -6,14 +6,11 @@ once it is closed and its last event is old. Changes to actions, limits and acco
 
 import time
 from itertools import islice
-from typing import TYPE_CHECKING
 
+from tightrope import Bandit
 from tightrope.service.events import serial
 from tightrope.service.journal import Journal
 from tightrope.service.storage.base import PAGE, Event, Store
-
-if TYPE_CHECKING:
-    from tightrope import Bandit
 
 _TRAFFIC = ("decide", "refusal", "cancel", "warm_start")  # a decision's other events are found through its first
 _LONGEST_REST = 3600  # seconds between two sweeps, which come ten times in the log's length if that is shorter
@@ -39,7 +36,7 @@ class Trimmer:
     def is_starting(self) -> bool:
         return self._after is None
 
-    def step(self, bandit: "Bandit", journal: Journal) -> None:
+    def step(self, bandit: Bandit, journal: Journal) -> None:
         began = time.monotonic()
         self._due = began + self._rest
         if self._after is None:

@@ -136,7 +136,7 @@ def _add_call(app: FastAPI, workers: Workers, call: calls.Call) -> None:
 
 
 def _answer(
-    call: calls.Call, body: dict[str, Any], spec: Spec, bandit: "tr.Bandit", journal: Journal
+    call: calls.Call, body: dict[str, Any], spec: Spec, bandit: tr.Bandit, journal: Journal
 ) -> tuple[int, bytes]:
     try:
         return 200, to_json(call(bandit, journal, without_words(body, spec, bandit)), inf_nan_mode="null")
@@ -146,7 +146,7 @@ def _answer(
 
 
 def _answer_once(
-    key: str, digest: bytes, answer: Callable[..., tuple[int, bytes]], bandit: "tr.Bandit", journal: Journal
+    key: str, digest: bytes, answer: Callable[..., tuple[int, bytes]], bandit: tr.Bandit, journal: Journal
 ) -> tuple[int, bytes]:
     if first := journal.reply(key):
         if first.request != digest:

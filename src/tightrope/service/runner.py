@@ -31,7 +31,7 @@ REFUSALS = (tr.BudgetExhausted, ValueError, TypeError)  # the errors of a call t
 class Job(NamedTuple):
     """A call, with the decisions and the idempotency key that it will look up."""
 
-    work: Callable[["tr.Bandit", Journal], Any]
+    work: Callable[[tr.Bandit, Journal], Any]
     writes: bool = False
     ids: Sequence[int | str] = ()
     key: str | None = None
@@ -94,7 +94,10 @@ class Runner:
             if self._work > max(SNAPSHOT_AFTER, self._snapshot_took / SNAPSHOT_SHARE):
                 self.snapshot(unless_another_did=True)
             if self._trimmer and self._trimmer.wait() == 0:
-                self._trim(self._trimmer)
+                if self._trimmer.is_starting():
+                    self.snapshot()  # only what the snapshots hold can go
+                with self._turn() as bandit:
+                    self._trimmer.step(bandit, self.journal)
         except StorageError:
             return max(self._retry_at - time.monotonic(), 0.0)
         except Exception as error:
@@ -125,11 +128,12 @@ class Runner:
         self.store.close()
 
     @contextmanager
-    def _turn(self, size: int = 1, ids: Sequence[str] = (), keys: Sequence[str] = ()) -> Iterator["tr.Bandit"]:
+    def _turn(self, size: int = 1, ids: Sequence[str] = (), keys: Sequence[str] = ()) -> Iterator[tr.Bandit]:
         """Hold the lock with the bandit up to date, and then commit what the journal has recorded, or else nothing."""
         changing = committing = False
         try:
-            self._follow_if_lost()
+            if self._bandit is None:  # loading takes long, so it is done before the lock is taken
+                self._follow()
             head, now = self._lock()
             bandit = self._follow(head)
             self.journal.begin(now, size, ids, keys)
@@ -152,11 +156,11 @@ class Runner:
     def _lock(self) -> tuple[Head, float]:
         while not (locked := self.store.lock()):
             if self._bandit:  # so that there is little left to replay while the others wait in turn
-                self._follow(self.store.head())
+                self._follow()
         head, now = locked
         return head, self.clock() if self.clock else now
 
-    def _attempt(self, job: Job, bandit: "tr.Bandit") -> Any:
+    def _attempt(self, job: Job, bandit: tr.Bandit) -> Any:
         try:
             return job.work(bandit, self.journal)
         except REFUSALS as error:
@@ -165,23 +169,17 @@ class Runner:
     def _read_only(self, job: Job) -> Any:
         """A full disk can still be read."""
         try:
-            bandit = self._follow(self.store.head())
+            bandit = self._follow()
             self.journal.begin((self.clock or time.time)())
             return self._attempt(job, bandit)
         except Exception as error:
             self.store.rollback()
             return error
 
-    def _follow_if_lost(self) -> None:
-        """Loading takes long, so it is done before the lock is taken."""
-        if self._bandit is None:
-            self._follow(self.store.head())
-
     def _follow_when_idle(self) -> None:
         try:
-            self._follow(self.store.head())
+            self._follow()
         except StorageError as error:
-            self.store.rollback()
             self._fail(error)
             raise
         self._follow_at = time.monotonic() + FOLLOW
@@ -189,15 +187,16 @@ class Runner:
             with self._turn() as bandit:
                 self._sampler.note(bandit, self.journal)
 
-    def _follow(self, head: Head) -> "tr.Bandit":
+    def _follow(self, head: Head | None = None) -> tr.Bandit:
         """Bring the bandit in memory up to the head of the log, at least."""
+        head = head or self.store.head()
         bandit, self._bandit = self._bandit, None  # if this fails halfway, there is none
         if bandit is None or (head != self.journal.head and not self._replay(bandit, head)):
             bandit = self._recover(head)
         self._bandit = bandit
         return bandit
 
-    def _replay(self, bandit: "tr.Bandit", head: Head, from_snapshot: bool = False) -> bool:
+    def _replay(self, bandit: tr.Bandit, head: Head, from_snapshot: bool = False) -> bool:
         """False if the log does not continue from what the bandit has seen, since it was trimmed or restored."""
         began, journal = time.perf_counter(), self.journal
         stored = self.store.events(max(journal.head.seq - 1, 0))
@@ -218,7 +217,7 @@ class Runner:
         self._work += time.perf_counter() - began
         return journal.head.seq >= head.seq
 
-    def _recover(self, head: Head) -> "tr.Bandit":
+    def _recover(self, head: Head) -> tr.Bandit:
         problems = []
         for seq in self.store.snapshots():
             try:
@@ -237,6 +236,7 @@ class Runner:
         raise StorageError(f"no snapshot of {self.name} can be loaded: {'; '.join(problems)}")
 
     def _fail(self, error: Exception) -> None:
+        self.store.rollback()
         if self.failure is None:
             logger.error("%s; refusing changes until it can be written", error)
         pause = PAUSE if self.failure or self._bandit is None else 0  # a connection that was cut is made again at once
@@ -246,22 +246,15 @@ class Runner:
         if self.failure and time.monotonic() >= self._retry_at:
             try:
                 self.store.probe()
-                self._follow(self.store.head())
+                self._follow()
                 self.failure = None
             except Exception as error:
-                self.store.rollback()
                 self._fail(error)
-
-    def _trim(self, trimmer: Trimmer) -> None:
-        if trimmer.is_starting():
-            self.snapshot()  # only what the snapshots hold can go
-        with self._turn() as bandit:
-            trimmer.step(bandit, self.journal)
 
     def _adopt(self, toml: str) -> None:
         first = self.spec.build(clock=self.journal.now)  # an edit is checked as a new spec would be
         if self.store.specs():
-            self._follow(self.store.head())
+            self._follow()
         head, now = self._lock()
         if applied := self.store.specs():
             bandit = self._follow(head)

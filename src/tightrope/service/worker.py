@@ -29,8 +29,7 @@ class Worker:
         if not self._arrived:
             loop.call_soon(self._gather, 0, _GATHER)
         self._arrived.append((job, future := loop.create_future()))
-        result = await future
-        if isinstance(result, Exception):
+        if isinstance(result := await future, Exception):
             raise result.with_traceback(None)
         return result
 

@@ -39,11 +39,9 @@ def split(columns: Mapping[str, Any], count: int) -> Iterator[bytes]:
 
 
 def _cut(column: Any, rows: slice) -> Any:
-    return (
-        {name: _cut(each, rows) for name, each in column.items()}
-        if isinstance(column, dict)
-        else column and column[rows]
-    )
+    if isinstance(column, dict):
+        return {name: _cut(each, rows) for name, each in column.items()}
+    return column and column[rows]
 
 
 def _check_lengths(columns: Mapping[str, Any], count: int) -> None:

@@ -6,8 +6,9 @@ from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
+from tightrope import Bandit
 from tightrope.service import history
 from tightrope.service.journal import Journal
 from tightrope.service.pages.charts import Chart, Timeline
@@ -16,9 +17,6 @@ from tightrope.service.pages.rendering import counted, moment, render
 from tightrope.service.protocol import status_of
 from tightrope.service.runner import Job
 from tightrope.service.worker import Worker
-
-if TYPE_CHECKING:
-    from tightrope import Bandit
 
 _PATIENCE = 3  # seconds, after which a bandit is shown as it last was
 
@@ -80,7 +78,7 @@ class StatusPage:
         return render("status.html", sections=sections, troubles=troubles, now=now)
 
 
-def _look(last: View | None, bandit: "Bandit", journal: Journal) -> View:
+def _look(last: View | None, bandit: Bandit, journal: Journal) -> View:
     now, status = journal.time, status_of(bandit)
     status["actions"] = {str(action): count for action, count in status["actions"].items()}  # as in the samples
     version = journal.store.sample_times(1), now // 60
