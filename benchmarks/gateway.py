@@ -28,6 +28,7 @@ HEADER = "x-tightrope-decision"
 TOKEN_PRICE = 1e-8  # a mock answer has as many tokens as make up the table's cost
 AT_ONCE = 8
 WARM_UP = 50
+PAUSE = 0.15  # seconds before a turn, so that the plug-in's last reports do not slow the other proxy
 SEEDS = 10
 COST_WEIGHTS = (0, 0.01, 0.03, 0.1, 0.2, 0.3, 0.5, 0.7)
 
@@ -94,9 +95,12 @@ def latency(requests):
         list(client.chat.completions.create(model="router", messages=messages, stream=stream))
         return 1e3 * (time.perf_counter() - began)
 
+    def turn(client, stream):
+        time.sleep(PAUSE)
+        return [timed(client, stream) for _ in range(10)]
+
     def turns(count, stream):
-        times = [[[timed(client, stream) for _ in range(10)] for client in clients] for _ in range(count // 10)]
-        return np.median(times, axis=(0, 2))
+        return np.median([[turn(client, stream) for client in clients] for _ in range(count // 10)], axis=(0, 2))
 
     with servers(spec(prices, 100, 100_000), deployments, with_plain=True) as running:
         clients = list(map(caller, running[1:]))

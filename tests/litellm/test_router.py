@@ -14,6 +14,7 @@ from tightrope.service.client import AsyncClient
 
 litellm = pytest.importorskip("litellm", reason="it needs litellm[proxy]: run make test-litellm")
 from tightrope.litellm import Plugin, attempts, decision_id, route  # noqa: E402
+from tightrope.litellm.options import Options  # noqa: E402
 
 SPEC = """
 actions = ["small", "large", "dead", "vast", "new"]
@@ -166,6 +167,23 @@ def test_a_retry_goes_elsewhere_and_the_failure_is_learned(run, routed, monkeypa
             assert (record["action"], record["outcomes"]["quality"], record["outcomes"]["usd"]) == ("dead", -1, 0)
 
     run(asyncio.wait_for(main(), 120))
+
+
+def test_a_report_that_is_refused_does_not_lose_those_sent_with_it(run, service):
+    async def check():
+        reports = route.Route("router", Options(url=service.url))
+        await reports.actions()
+        made = [await reports.decide({"tenant": "gathered"}, {"small": 5.0}) for _ in range(4)]
+        async with AsyncClient(service.url, "router") as bandit:
+            await bandit.cancel(made[1])
+            costs = [{"usd": 1}, {"usd": 2}, {"usd": 4}, {"usd": 3, "seconds": 1}]
+            for decision, measured in zip(made, costs, strict=True):
+                reports.learn(decision, measured)
+            await reports.flush()
+            budget = (await bandit.status(key="gathered")).constraints[0]
+        assert (budget.spent, budget.reserved) == (8, 0)
+
+    run(check())
 
 
 def test_a_stream_that_breaks_is_a_failure_with_a_cost(run, routed):

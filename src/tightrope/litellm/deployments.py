@@ -55,9 +55,8 @@ class Deployment:
         output_tokens = min(request.output_limit(self._defaults) or math.inf, self._longest_output)
         output_tokens *= request.answers(self._defaults)
         cost: float = self._info.get("input_cost_per_request") or 0.0
-        for side, tokens, rate in zip(
-            ("input", "output"), (input_tokens, output_tokens), self._rates[is_plain], strict=True
-        ):
+        input_rate, output_rate = self._rates[is_plain]
+        for side, tokens, rate in ("input", input_tokens, input_rate), ("output", output_tokens, output_rate):
             if rate and tokens == math.inf:
                 raise Unusable(f"the cost of {self.model} has no bound: give max_{side}_tokens in its model_info")
             cost += rate and rate * tokens

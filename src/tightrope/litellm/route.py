@@ -6,7 +6,7 @@ import math
 import secrets
 import time
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from tightrope._utils.errors import UnknownDecision
@@ -16,6 +16,7 @@ from tightrope.service.client import AsyncClient, Decision, ServiceError, Servic
 COST, LATENCY, FIRST_TOKEN = "usd", "seconds", "first_token_seconds"
 STATUS_LIFETIME = 30.0  # seconds
 REPORTS_AT_ONCE = 16
+GATHER = 0.1  # seconds
 LATE_ARRIVAL = 5.0  # seconds for which a stalled service may still act on a request that was given up
 
 logger = logging.getLogger("tightrope")
@@ -30,6 +31,8 @@ class Route:
         self._status_time = -math.inf
         self._outage: str | None = None
         self._reports: set[asyncio.Task[None]] = set()
+        self._gathered: dict[tuple[str, ...], dict[int | str, dict[str, float]]] = {}  # by the outcomes' names
+        self._gathering: asyncio.Task[None] | None = None
         self._recovery: asyncio.Task[None] | None = None
         self._turns = asyncio.Semaphore(REPORTS_AT_ONCE)
 
@@ -57,17 +60,18 @@ class Route:
         max_cost = {COST: list(bounds.values())} if self._budgets() else None
         try:
             return await self._client.decide(context, among=list(bounds), max_cost=max_cost, id=id)
-        except ServiceUnavailable as error:
+        except (ServiceUnavailable, asyncio.CancelledError) as error:
             self._report(lambda: self._withdraw(id))
-            self._begin_outage(error)
-            raise
-        except asyncio.CancelledError:
-            self._report(lambda: self._withdraw(id))
+            if isinstance(error, ServiceUnavailable):
+                self._begin_outage(error)
             raise
 
     def learn(self, decision: Decision, measured: Mapping[str, float]) -> None:
+        """Reports wait a moment for company, so that they share a request and do not hold up the caller's reply."""
         if outcomes := self._wanted(measured):
-            self._report(lambda: self._reporter.learn(decision, outcomes))
+            if not (self._gathered and self._gathering in self._reports):
+                self._gathering = self._report(self._send_gathered)
+            self._gathered.setdefault(tuple(outcomes), {})[decision.id] = outcomes
 
     def fail(self, decision: Decision, measured: Mapping[str, float]) -> None:
         scores = self.options.on_failure
@@ -102,6 +106,16 @@ class Route:
         while self._reports:
             await asyncio.wait(self._reports)
 
+    async def _send_gathered(self) -> None:
+        await asyncio.sleep(GATHER)
+        gathered, self._gathered = self._gathered, {}
+        for names, rows in gathered.items():
+            try:
+                await self._reporter.learn_many(rows, {name: [row[name] for row in rows.values()] for name in names})
+            except (ValueError, ServiceError):  # one that is refused must not take the others with it
+                for id, row in rows.items():
+                    self._report(partial(self._reporter.learn, id, row))
+
     async def _read_status(self, client: AsyncClient) -> Status:
         self._status, self._status_time = await client.status(), time.monotonic()
         return self._status
@@ -116,15 +130,12 @@ class Route:
         constraints = self._status.constraints if self._status else []
         return [each for each in constraints if each.kind == "budget" and each.outcome == COST]
 
-    async def _withdraw(self, id: str) -> None:
-        async def once_more() -> None:
-            with suppress(UnknownDecision):
-                await self._reporter.cancel(id)
-
+    async def _withdraw(self, id: str, may_arrive: bool = True) -> None:
         try:
             await self._reporter.cancel(id)
         except UnknownDecision:
-            asyncio.get_running_loop().call_later(LATE_ARRIVAL, self._report, once_more)
+            if may_arrive:
+                asyncio.get_running_loop().call_later(LATE_ARRIVAL, self._report, partial(self._withdraw, id, False))
 
     def _begin_outage(self, error: Exception) -> None:
         """No request waits for the service again until it answers, and has heard what was spent meanwhile."""
