@@ -28,6 +28,7 @@ HEADER = "x-tightrope-decision"
 TOKEN_PRICE = 1e-8  # a mock answer has as many tokens as make up the table's cost
 AT_ONCE = 8
 WARM_UP = 50
+TURN = 25
 PAUSE = 0.15  # seconds before a turn, so that the plug-in's last reports do not slow the other proxy
 SEEDS = 10
 COST_WEIGHTS = (0, 0.01, 0.03, 0.1, 0.2, 0.3, 0.5, 0.7)
@@ -82,7 +83,7 @@ def cpu_seconds(server):
 
 
 def latency(requests):
-    """Providers answer at once, which is the hardest case. The proxies take turns, ten requests at a time."""
+    """Providers answer at once, which is the hardest case. The proxies take turns, `TURN` requests at a time."""
     prices, rng = {"small": 1e-7, "medium": 1e-6, "large": 5e-6}, random.Random(0)
     words = ["".join(rng.choices("etaoinshrdlu", k=5)) for _ in range(2_000)]
 
@@ -97,10 +98,10 @@ def latency(requests):
 
     def turn(client, stream):
         time.sleep(PAUSE)
-        return [timed(client, stream) for _ in range(10)]
+        return [timed(client, stream) for _ in range(TURN)]
 
     def turns(count, stream):
-        return np.median([[turn(client, stream) for client in clients] for _ in range(count // 10)], axis=(0, 2))
+        return np.median([[turn(client, stream) for client in clients] for _ in range(count // TURN)], axis=(0, 2))
 
     with servers(spec(prices, 100, 100_000), deployments, with_plain=True) as running:
         clients = list(map(caller, running[1:]))
@@ -192,7 +193,7 @@ if __name__ == "__main__":
     os.environ.update(harness.OFFLINE)
     parser = argparse.ArgumentParser(description=__doc__)
     commands = parser.add_subparsers(dest="command", required=True)
-    commands.add_parser("latency").add_argument("--requests", type=int, default=300)
+    commands.add_parser("latency").add_argument("--requests", type=int, default=500)
     replaying = commands.add_parser("replay")
     replaying.add_argument("table", type=Path)
     replaying.add_argument("--budget", type=float, default=0.0003, help="dollars a request")

@@ -1,8 +1,10 @@
 """A real proxy of two workers, called through OpenAI's own client."""
 
 import json
+import os
 import random
 import re
+import signal
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -91,6 +93,7 @@ def gateway(tmp_path_factory, providers):
 class Gateway:
     def __init__(self, service, proxy):
         self.service, self.url, self._spend = service, proxy.url, proxy.log.with_name("spend.jsonl")
+        self.process = proxy.process
         self.bandits = {name: Client(service.url, name) for name in ("router", "spare", "manual")}
         # A connection for each request, so that both workers get some.
         self.http = httpx.Client(limits=httpx.Limits(max_keepalive_connections=0), timeout=120, trust_env=False)
@@ -253,3 +256,18 @@ def test_through_every_kind_of_ending_and_a_restart_the_books_agree(gateway):
     theirs = sum(row["usd"] for row in gateway.spend_log() if row["model"] == "router")
     assert (overall.spent, overall.reserved) == pytest.approx((theirs, 0), abs=1e-12)
     print(results, overall.spent, theirs, len({row["worker"] for row in gateway.spend_log()}), "workers")
+
+
+def test_a_proxy_that_is_stopped_first_sends_its_last_reports(gateway):
+    """This ends the proxy, so it comes last."""
+    gateway.ask_when_up("leaver", "hello")
+    bandit = gateway.bandits["router"]
+    before = bandit.status().decisions
+    with ThreadPoolExecutor(8) as pool:
+        for _ in range(8):
+            pool.submit(gateway.ask, "leaver", "[late]")
+            time.sleep(0.03)
+        wait_for(lambda: bandit.status().decisions > before)
+        os.killpg(gateway.process.pid, signal.SIGTERM)
+    gateway.process.wait(60)
+    assert gateway.settle("leaver") > 0

@@ -1,12 +1,17 @@
 """The callback that a proxy's configuration names: `tightrope.litellm.proxy.plugin`."""
 
+import asyncio
 import os
+from contextlib import suppress
+from typing import Any
 
 import litellm
 from litellm.proxy import proxy_server
 
 from tightrope._utils.validation import unknown
 from tightrope.litellm.plugin import Plugin
+
+LAST_WAIT = 5.0  # seconds for which a worker that is stopping waits for its reports to arrive
 
 
 def _configured() -> Plugin:
@@ -22,4 +27,12 @@ def _configured() -> Plugin:
     return Plugin(None, models)
 
 
+async def _report_and_shut_down(*arguments: Any, **keywords: Any) -> None:
+    with suppress(TimeoutError):
+        await asyncio.wait_for(plugin.flush(), LAST_WAIT)
+    await _shut_down(*arguments, **keywords)
+
+
 plugin = _configured()
+# LiteLLM tells no callback that it is stopping.
+_shut_down, proxy_server.proxy_shutdown_event = proxy_server.proxy_shutdown_event, _report_and_shut_down
