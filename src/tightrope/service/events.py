@@ -1,4 +1,4 @@
-"""What the log's events mean: how they are carried out and summed up. docs/reference/service.md lists them."""
+"""What the log's events mean: how they are carried out and summed up. docs/reference/operations.md lists them."""
 
 import logging
 from collections.abc import Mapping, Sequence

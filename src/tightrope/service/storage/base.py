@@ -1,4 +1,4 @@
-"""One bandit's tables, and the SQL that SQLite and PostgreSQL share. docs/reference/service.md gives the format."""
+"""One bandit's tables, and the SQL that SQLite and PostgreSQL share. docs/reference/operations.md gives the format."""
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
