@@ -10,13 +10,15 @@ from functools import cache
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core import event, types
+from numba.core import compiler, event, types
 from numba.core.ccallback import CFunc
+from numba.core.imputils import lower_builtin
+from numba.core.registry import cpu_target
 from numba.core.types.misc import unliteral
-from numba.core.typing.templates import infer_global
-from numba.extending import models, register_model
+from numba.core.typing.templates import AbstractTemplate, infer_global
 
 from tightrope._jit.cache import DiskCache
+from tightrope._jit.pipeline import Pipeline, RoutinePipeline
 
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
@@ -61,7 +63,7 @@ def direct(function: Callable[..., T], *examples: object) -> Callable[..., T]:
 
 def c_function(function: Callable[..., None], signature: Any) -> Any:
     """Compile a function that other compiled code reaches through its address."""
-    result: Any = CFunc(function, (signature.args, signature.return_type), locals={}, options=dict(_OPTIONS))
+    result: Any = CFunc(function, (signature.args, signature.return_type), {}, dict(_OPTIONS), Pipeline)
     result._cache = DiskCache(function)
     result.compile()
     return result
@@ -83,27 +85,31 @@ def on_compiling(notify: Callable[[], object]) -> Iterator[None]:
         yield
 
 
-class _Routine(types.Dispatcher):
-    """Compiled once, where `register_jitable` compiles again for each kind of caller and each constant argument."""
-
-    def __init__(self, dispatcher: Any) -> None:
-        super().__init__(dispatcher)
-        self._kept = dispatcher  # numba holds it only weakly
-
-    def get_call_type(self, context: Any, args: Any, kws: Any) -> Any:
-        return super().get_call_type(context, tuple(map(unliteral, args)), kws)
-
-
-register_model(_Routine)(models.OpaqueModel)
-
-
 def _declared(function: F, **options: Any) -> F:
-    dispatcher = numba.njit(**_OPTIONS | options, no_cpython_wrapper=True, no_cfunc_wrapper=True)(function)
-    infer_global(function, _Routine(dispatcher))
+    @cache
+    def compile_for(arguments: tuple[Any, ...]) -> Any:
+        flags = cpu_target.options.parse_as_flags(compiler.Flags(), _OPTIONS | options | {"nopython": True})
+        flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
+        typing, target = cpu_target.typing_context, cpu_target.target_context
+        return compiler.compile_extra(typing, target, function, arguments, None, flags, {}, None, RoutinePipeline)
+
+    class Typing(AbstractTemplate):  # type: ignore[misc]
+        key = staticmethod(function)
+
+        def generic(self, arguments: Any, keywords: Any) -> Any:
+            return compile_for(tuple(map(unliteral, arguments))).signature
+
+    @lower_builtin(function, types.VarArg(types.Any))
+    def call(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        result = compile_for(signature.args)
+        context.add_linking_libs([result.library])
+        return context.call_internal(builder, result.fndesc, signature, arguments)
+
+    infer_global(function, types.Function(Typing))
     return function
 
 
 def _cached(function: Callable[..., Any], **options: Any) -> Any:
-    dispatcher = numba.njit(**_OPTIONS, no_cfunc_wrapper=True, **options)(function)
+    dispatcher = numba.njit(**_OPTIONS, no_cfunc_wrapper=True, pipeline_class=Pipeline, **options)(function)
     dispatcher._cache = DiskCache(function)
     return dispatcher

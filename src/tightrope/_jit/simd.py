@@ -15,6 +15,8 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from tightrope._jit.indexing import within
+
 LANES = 16
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
 _ZEROS = ir.Constant(_VECTOR, None)
@@ -89,7 +91,7 @@ def _two_dots(_: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
 def _square(_: Any, target: Any, source: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         with _blocks(context, builder, signature.args, args) as ((_, x), place):
-            builder.store(builder.fmul(x, x), place, align=4)
+            within("float32", builder.store(builder.fmul(x, x), place, align=4))
         return context.get_dummy_value()
 
     return numba.void(target, source), generate
@@ -103,7 +105,8 @@ def _adding(term: Callable[..., Any]) -> Callable[..., Any]:
         one = builder.insert_element(_ZEROS, factor, _INDEX(0))
         factors = builder.shuffle_vector(one, one, ir.Constant(ir.VectorType(_INDEX, LANES), None))
         with _blocks(context, builder, (kinds[0], *kinds[2:]), (target, *sources)) as ((old, *blocks), place):
-            builder.store(builder.fadd(old, term(builder, factors, *blocks), flags=_FUSED), place, align=4)
+            new = builder.fadd(old, term(builder, factors, *blocks), flags=_FUSED)
+            within("float32", builder.store(new, place, align=4))
         return context.get_dummy_value()
 
     return generate

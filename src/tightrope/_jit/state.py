@@ -27,7 +27,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tightrope._jit.compiling import c_function
-from tightrope._jit.lowering import Field, StateType, call_python, declare_step
+from tightrope._jit.tables import Field, StateType, call_python, declare_step
 from tightrope._persist.schema import Stored
 from tightrope._utils import signals
 

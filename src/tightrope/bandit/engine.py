@@ -6,9 +6,9 @@ import numpy as np
 
 from tightrope._jit.arrays import add_up, copy
 from tightrope._jit.compiling import compiled, inlined, routine
-from tightrope._jit.lowering import state_at
 from tightrope._jit.moments import add_value, spread
 from tightrope._jit.state import Flag, Flags, Int, Real, python_step, step
+from tightrope._jit.tables import state_at
 from tightrope._utils.arrays import LARGEST
 from tightrope.bandit.constraints.base import Limit
 from tightrope.bandit.estimates import bound, make_all_exact, make_contenders_exact, predict
@@ -290,7 +290,7 @@ def decide(engine: Engine, now: float, plain: bool, to_come: int) -> tuple[int, 
             return TOO_LARGE, 0, 0.0, False, 0.0
     number, records = choose(engine, now, plain, to_come), engine.records
     at = position(records, number)
-    price = records.prices[at, -1] if len(engine.limits) else 0.0
+    price = records.prices[at, records.prices.shape[1] - 1] if len(engine.limits) else 0.0
     number = FAILED if engine.round.failed else number
     return number, records.action[at], records.probability[at], records.state[at] == FALLBACK, price
 

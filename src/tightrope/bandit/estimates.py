@@ -6,9 +6,9 @@ from typing import ClassVar
 import numpy as np
 
 from tightrope._jit.compiling import inlined, routine
-from tightrope._jit.lowering import state_at
 from tightrope._jit.moments import Moments
 from tightrope._jit.state import Flag, Flags, Ints, Real, Reals, Reals2, State
+from tightrope._jit.tables import state_at
 from tightrope._persist.schema import Part, flags
 from tightrope._utils.arrays import grown
 from tightrope.bandit.failures import Failures, mix_in, take_out

@@ -6,9 +6,9 @@ import numpy as np
 
 from tightrope._jit.arrays import copy
 from tightrope._jit.compiling import compiled, inlined, routine
-from tightrope._jit.lowering import state_at
 from tightrope._jit.moments import add_value
 from tightrope._jit.state import Flag, Flags, Int, Ints, Real, Reals, State, step
+from tightrope._jit.tables import state_at
 from tightrope.bandit.constraints.base import Limit
 from tightrope.bandit.estimates import Estimates
 from tightrope.bandit.ledger.contexts import Contexts, recall, release

@@ -10,8 +10,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from tightrope._jit.compiling import compiled, inlined, routine
-from tightrope._jit.lowering import state_at
 from tightrope._jit.state import Flag, Flags, Int, Ints, Reals, Reals2, State
+from tightrope._jit.tables import state_at
 from tightrope._persist.schema import Each, Sizes, expect, expect_fields, flags, reals, wholes
 from tightrope.convex.domains import SIMPLEX, Domain
 from tightrope.convex.vectors import LARGEST, Floats, dot, total, weighted_squares
@@ -134,7 +134,7 @@ class Rows(State):
 @compiled
 def index_order(columns: Any, starts: Any, width: int) -> int:
     """Whether the indices of compressed rows are in range, and if so, whether each row's columns rise."""
-    if len(starts) == 0 or starts[0] != 0 or starts[-1] > len(columns):
+    if len(starts) == 0 or starts[0] != 0 or starts[len(starts) - 1] > len(columns):
         return BROKEN
     for i in range(1, len(starts)):
         if starts[i] < starts[i - 1]:
@@ -171,7 +171,7 @@ def measure(rows: Rows, point: Floats, excess: Floats) -> None:
             if matrix.is_sparse:
                 value, (entries, columns) = 0.0, _sparse_row(matrix, i)
                 for k in range(len(entries)):
-                    value += entries[k] * point[np.uint64(columns[k])]
+                    value += entries[k] * point[columns[k]]
             else:
                 value = dot(matrix.dense[i], point)
             row = matrix.first + i
@@ -193,7 +193,7 @@ def pull(rows: Rows, prices: Floats, slope: Floats) -> None:
             if matrix.is_sparse:
                 entries, columns = _sparse_row(matrix, i)
                 for k in range(len(entries)):
-                    slope[np.uint64(columns[k])] += weight * entries[k]
+                    slope[columns[k]] += weight * entries[k]
             else:
                 entries = matrix.dense[i]
                 for j in range(len(slope)):
@@ -233,7 +233,7 @@ def _sparse_response(matrix: Matrix, i: int, domain: Domain, steps: Floats) -> t
     whole, common, within = 0.0, 0.0, 0.0
     entries, columns = _sparse_row(matrix, i)
     for k in range(len(entries)):
-        whole += steps[np.uint64(columns[k])] * entries[k] ** 2
+        whole += steps[columns[k]] * entries[k] ** 2
     for k in range(len(entries) if len(domain.sizes) else 0):
         block = domain.simplex_of[columns[k]]
         if block >= 0:

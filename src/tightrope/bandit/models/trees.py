@@ -136,8 +136,8 @@ def _walk(model: Trees, arm: int, phi: np.ndarray) -> float:
     for t in range(model.n_trees[arm]):
         start, node = t << depth, 1
         for _ in range(depth):
-            at = np.uint64(start + node)  # unsigned, to spare the test for a negative index
-            node = 2 * node + (phi[np.uint64(feature[at])] > threshold[at])
+            at = start + node
+            node = 2 * node + (phi[feature[at]] > threshold[at])
         total += leaf[start + node - (1 << depth)]
     return total
 

@@ -78,7 +78,7 @@ def correction(forest: Forest, i: int, arm: int, phi: np.ndarray) -> float:
     _descend(forest, forest.first[i, arm], phi)
     nodes, total = forest.nodes, 0.0
     for leaf in forest.leaves:
-        total += nodes[np.uint64(leaf), ERROR] / nodes[np.uint64(leaf), HESSIAN]
+        total += nodes[leaf, ERROR] / nodes[leaf, HESSIAN]
     forest.latest[i, arm] = total * forest.trust[i] / len(forest.leaves)
     return float(forest.latest[i, arm])
 
@@ -101,7 +101,7 @@ def _descend(forest: Forest, first: int, phi: np.ndarray) -> None:
     while moved:
         moved = False
         for tree in range(len(leaves)):
-            node = np.uint64(leaves[tree])
+            node = leaves[tree]
             jump = int(nodes[node, JUMP])
-            leaves[tree] += jump + ((jump > 0) & (phi[np.uint64(int(nodes[node, TERM]))] > nodes[node, THRESHOLD]))
+            leaves[tree] += jump + ((jump > 0) & (phi[int(nodes[node, TERM])] > nodes[node, THRESHOLD]))
             moved |= jump > 0

@@ -11,8 +11,11 @@ from numba.core.imputils import lower_builtin, lower_getattr_generic, lower_seta
 from numba.core.typing.templates import AbstractTemplate, AttributeTemplate, infer_getattr, signature
 from numba.extending import NativeValue, intrinsic, models, register_model, unbox
 
+from tightrope._jit.indexing import array_at, load, store, within
+
 _WORD = ir.IntType(64)
 _TABLE = _WORD.as_pointer()
+_LAYOUT = "layout"  # the region of the addresses and shapes, which only Python writes
 
 
 class Field(NamedTuple):
@@ -63,28 +66,28 @@ def _slot(builder: Any, table: Any, position: int, kind: Any) -> Any:
 
 def _get(context: Any, builder: Any, kind: StateType, table: Any, name: str) -> Any:
     position, field = kind.owner._fields[name]
+    stored = context.get_data_type(field.numba_type.dtype).as_pointer() if field.dimensions else None
+    slot = _slot(builder, table, position, stored or context.get_data_type(field.numba_type))
     if not field.dimensions:
-        model = context.data_model_manager[field.numba_type]
-        return model.load_from_data_pointer(builder, _slot(builder, table, position, model.get_data_type()))
-    array = context.make_array(field.numba_type)(context, builder)
-    shape = [builder.load(_slot(builder, table, position + 1 + axis, _WORD)) for axis in range(field.dimensions)]
+        return load(context, builder, field.numba_type, slot, _region(position, field))
+    shape = [builder.load(builder.gep(table, [_WORD(position + 1 + axis)])) for axis in range(field.dimensions)]
     for length in shape:  # knowing that it is not negative saves checks
-        length.set_metadata("range", builder.module.add_metadata([_WORD(0), _WORD(2**48)]))
-    strides = [_WORD(np.dtype(field.dtype).itemsize)]
-    for length in shape[:0:-1]:
-        strides.insert(0, builder.mul(strides[0], length))
-    data = builder.load(_slot(builder, table, position, array.data.type))
-    context.populate_array(array, data=data, shape=shape, strides=strides, itemsize=strides[-1], meminfo=None)
-    return array._getvalue()
+        within(_LAYOUT, length).set_metadata("range", builder.module.add_metadata([_WORD(0), _WORD(2**48)]))
+    return array_at(context, builder, field.numba_type, within(_LAYOUT, builder.load(slot)), shape)
+
+
+def _region(position: int, field: Field) -> str:
+    """Tables never overlap, so numbers at different positions are apart."""
+    return _LAYOUT if field.state else f"field {position}"
 
 
 def _set(context: Any, builder: Any, sig: Any, args: Any, name: str) -> None:
     position, field = sig.args[0].owner._fields[name]
     if field.dimensions or field.state:
         raise TypeError(f"compiled code cannot replace {name}")
-    model = context.data_model_manager[field.numba_type]
-    value = model.as_data(builder, context.cast(builder, args[1], sig.args[1], field.numba_type))
-    builder.store(value, _slot(builder, args[0], position, model.get_data_type()))
+    slot = _slot(builder, args[0], position, context.get_data_type(field.numba_type))
+    value = context.cast(builder, args[1], sig.args[1], field.numba_type)
+    store(context, builder, field.numba_type, slot, _region(position, field), value)
 
 
 class _Attributes(AttributeTemplate):  # type: ignore[misc]
