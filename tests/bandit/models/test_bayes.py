@@ -37,7 +37,7 @@ def test_the_posterior_is_ridge_regression_under_its_own_prior():
     regression = Regression(logistic=False)
     regression.resize(1)
     regression.clear(4)
-    regression.add(design.T @ design, design.T @ y, y @ y, 40)
+    regression.moments[0], regression.count[0] = np.c_[design, y].T @ np.c_[design, y], 40
     posterior = regression._solve(np.array([CONSTANT, NUMBER, NUMBER, NUMBER]))
 
     covariance = np.linalg.inv(design.T @ design + np.diag([0.01, 100, 100, 100]))  # three slopes share 0.03

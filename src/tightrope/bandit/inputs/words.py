@@ -6,6 +6,7 @@ Logs hold redacted texts and saved files hold statistics of the terms, so both d
 import re
 import struct
 from base64 import urlsafe_b64decode, urlsafe_b64encode
+from functools import lru_cache
 from itertools import islice
 from reprlib import repr as brief
 from typing import NamedTuple
@@ -39,7 +40,7 @@ class Digest(NamedTuple):
 
 def digest(text: str) -> Digest:
     """A term is the first six letters of a word, any other character, or two neighbours where words have no spaces."""
-    if redacted := _unpacked(text):
+    if text.startswith(_PREFIX) and (redacted := _unpacked(text)):
         return redacted
     ends = (text if len(text) <= 2 * _END else f"{text[:_END]} {text[-_END:]}").lower()
     terms = {*_TERM.findall(ends), *(() if ends.isascii() else _PAIR.findall(ends))}
@@ -69,6 +70,7 @@ def redact(text: str) -> str:
     return _PREFIX + urlsafe_b64encode(_HEADER.pack(*header) + terms.astype("<u2").tobytes()).decode().rstrip("=")
 
 
+@lru_cache(maxsize=256)  # a redacted label is read several times a request, and comes again
 def _unpacked(text: str) -> Digest | None:
     """None for anything that `redact` cannot have made, since an end user may type anything."""
     if not _REDACTED.fullmatch(text):

@@ -22,11 +22,12 @@ def as_vectors(array: np.ndarray, length: int, name: str) -> np.ndarray:
 
 @contextmanager
 def all_or_nothing(*parts: State) -> Iterator[None]:
-    """Put back the parts' fields on an error. Meanwhile arrays and lists must be replaced, not changed in place."""
-    before = [part.__getstate__() for part in parts]
+    """Put back the parts' fields on an error. What was changed in place stays changed."""
+    before = [(dict(vars(part)), part._table.copy()) for part in parts]
     try:
         yield
     except BaseException:
-        for part, fields in zip(parts, before, strict=True):
-            part.__setstate__(fields)
+        for part, (fields, table) in zip(parts, before, strict=True):
+            vars(part).update(fields)
+            part._table[:] = table
         raise

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from tightrope._jit.compiling import compiled, inlined
+from tightrope._jit.compiling import compiled_loop, inlined
 from tightrope._jit.state import Int, Ints, Ints2, Reals2, step
 from tightrope._persist.schema import Entry, Sizes, expect, reals, wholes
 from tightrope._utils.arrays import grown
@@ -142,7 +142,7 @@ def _walk(model: Trees, arm: int, phi: np.ndarray) -> float:
     return total
 
 
-@compiled
+@compiled_loop
 def _walk_rows(model: Trees, arm: int, design: np.ndarray, values: np.ndarray) -> None:
     for row in range(len(design)):
         values[row] += _walk(model, arm, design[row])

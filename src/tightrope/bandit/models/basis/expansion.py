@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from tightrope._jit.compiling import compiled, inlined, routine
+from tightrope._jit.compiling import compiled_loop, inlined, routine
 from tightrope._jit.simd import aligned, dot, padded
 from tightrope._jit.state import Int, Ints, Ints2, Reals, Reals2, Singles, Singles2, State
 from tightrope._persist.schema import Entry, Sizes, expect, reals, wholes
@@ -181,7 +181,7 @@ def _interpolate(knots: np.ndarray, scores: np.ndarray, value: float) -> float:
     return float(scores[i] + (scores[i + 1] - scores[i]) * (value - knots[i]) / (knots[i + 1] - knots[i]))
 
 
-@compiled
+@compiled_loop
 def _expand_rows(basis: Basis, x: np.ndarray, out: np.ndarray) -> None:
     for row in range(len(x)):
         expand(basis, x[row], out[row])

@@ -13,6 +13,7 @@ from tightrope._utils.arrays import grown
 
 # An arm has changed when its errors lean one way by more than this, beyond an allowance, in standard deviations.
 _ALARM, _ALLOWANCE = 30.0, 0.3
+_FAVOUR = 1.5  # standard errors
 _LARGEST_SURPRISE = 3.0
 _RECENT = 100  # errors over which an arm's present noise is measured
 # A value under this share of its prediction is a drop. A run of drops that is this unlikely, in nats, is a change.
@@ -49,15 +50,19 @@ class Changes(State):
 
 
 @inlined
-def watch_errors(changes: Changes, i: int, arm: int, surprise: float, time: int) -> None:
-    """Page's test for a lasting change. An arm may be noisier where it is used now than it has been on average."""
+def watch_errors(changes: Changes, i: int, arm: int, surprise: float, leverage: float, time: int) -> None:
+    """Page's test for a lasting change. An arm may be noisier where it is used now than it has been on average.
+
+    It is also chosen where its fit errs in its favour, so errors may lean by as much as the fit is uncertain.
+    """
+    allowance = max(_ALLOWANCE, _FAVOUR * math.sqrt(leverage / (1 + leverage)))
     cusum, recent = changes.cusum[i, arm], changes.recent[i, arm]
     changes.recent[i, arm] += (surprise * surprise - recent) / _RECENT
     surprise = min(max(surprise / math.sqrt(max(recent, 1.0)), -_LARGEST_SURPRISE), _LARGEST_SURPRISE)
     for side in range(2):
         if cusum[side] == 0:
             changes.since[i, arm, side] = time
-        cusum[side] = max(cusum[side] + (surprise if side else -surprise) - _ALLOWANCE, 0.0)
+        cusum[side] = max(cusum[side] + (surprise if side else -surprise) - allowance, 0.0)
         if cusum[side] > _ALARM * (1 + changes.alarms[i]):  # where alarms are common, most are passing swings
             changes.alarms[i] += 1
             changes.found[i, arm], cusum[side] = changes.since[i, arm, side], 0.0

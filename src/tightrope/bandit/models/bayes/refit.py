@@ -5,6 +5,7 @@ grows each arm's trees. Tasks are sized by counts and never by the clock, so run
 """
 
 import math
+from contextlib import AbstractContextManager
 
 import numpy as np
 
@@ -22,13 +23,14 @@ from tightrope.bandit.models.bayes.sufficient_stats import accumulate, discount,
 from tightrope.bandit.models.bayes.update import noise
 from tightrope.bandit.models.forest.fit import grow_arm, judge
 from tightrope.bandit.models.forest.predict import Forest
-from tightrope.bandit.models.history import History
+from tightrope.bandit.models.history import History, Sample
 from tightrope.bandit.models.overall import Overall
 from tightrope.bandit.models.saving import all_or_nothing
 
 _LEAST_KEPT, _MOST_KEPT = 0.05, 4.0  # values that an arm's past counts as, once some arm has changed
 _MOVED = 4.0  # standard errors
 _FADED = 0.1  # rows that weigh less are left out of the trees
+_FIXED_TREE_COST = 100  # of growing an arm's trees, in rows
 
 
 def resize(model: BayesState, layout: Layout) -> None:
@@ -60,18 +62,24 @@ def refit(model: BayesState, at_once: bool = False) -> None:
     """Do the next task; or, `at_once`, all that the posterior needs."""
     history = model.history
     history.make_room(history.rows + 1, history.x.shape[1])
-    parts = model, history, model.changes, model.forest, *model.regressions
-    with all_or_nothing(*parts), one_thread():
+    with _all_or_nothing(model):
         fade(model)
         if (_mend(model) or at_once) and model.task != REVIEW:
             model.task = ACCUMULATE
-        at_once = at_once or schedule.is_small(model)
+    at_once = at_once or schedule.is_small(model)
+    with one_thread():
         while True:
-            model.task = (_review, _accumulate, _solve, _grow)[min(model.task, GROW)](model)
+            with _all_or_nothing(model):
+                model.task = (_review, _accumulate, _solve, _grow)[min(model.task, GROW)](model)
             if not (at_once and REVIEW < model.task < GROW):
                 break
-        model.next_refit = schedule.next_refit(model) if model.task == REVIEW else history.rows + 1
-        history.make_room(model.next_refit, history.x.shape[1])
+    next_refit = schedule.next_refit(model) if model.task == REVIEW else history.rows + 1
+    history.make_room(next_refit, history.x.shape[1])
+    model.next_refit = next_refit
+
+
+def _all_or_nothing(model: BayesState) -> AbstractContextManager[None]:
+    return all_or_nothing(model, model.history, model.changes, model.forest, *model.regressions)
 
 
 def _start(model: BayesState, outcomes: int) -> None:
@@ -89,6 +97,7 @@ def _set_arms(model: BayesState, arms: int) -> None:
     model.origin = grown(model.origin, *shape, fill=np.nan)
     model.weights = grown(model.weights, *shape, model.weights.shape[2])  # the refit starts from them
     model.changes.resize(*shape)
+    model.history.pending = model.history.pending.copy()  # it changes in place with the moments, which are made anew
     for regression in model.regressions:
         regression.resize(arms)
     refit(model, at_once=True)
@@ -218,16 +227,24 @@ def _posterior(model: BayesState, i: int) -> tuple[Posterior, np.ndarray]:
 
 
 def _grow(model: BayesState) -> int:
-    history, forest, arm = model.history, model.forest, model.task - GROW
+    """The trees of the next arm, and of as many more as have few rows between them."""
+    history, forest, first = model.history, model.forest, model.task - GROW
     places = history.places()
-    places = places[(history.arm[places] == arm) & (history.weight[places][:, forest.growing] > _FADED).any(1)]
-    sample = history.at(places[-schedule.TREE_ROWS :])
-    design = model.basis.matrix(sample.x)
-    for i in np.flatnonzero(forest.growing).tolist():
-        found = errors(model, i, sample, fitted(model, i, design, sample))
-        found = found._replace(error=found.error * sample.weight[:, i], hessian=found.hessian * sample.weight[:, i])
-        grow_arm(forest, i, arm, design[:, : model.basis.linear], found)
-    if arm + 1 < model.arms:
-        return model.task + 1
+    places = places[(history.weight[:, forest.growing] > _FADED).any(1)[places]]
+    arm = history.arm.take(places)
+    counts = np.minimum(np.bincount(arm, minlength=model.arms)[first:], schedule.TREE_ROWS)
+    stop = first + max(int(((counts + _FIXED_TREE_COST).cumsum() <= schedule.TREE_ROWS).sum()), 1)
+    for each in range(first, stop):
+        _grow_trees(model, each, history.at(places[arm == each][-schedule.TREE_ROWS :]))
+    if stop < model.arms:
+        return GROW + stop
     judge(forest, history.rows)
     return REVIEW
+
+
+def _grow_trees(model: BayesState, arm: int, sample: Sample) -> None:
+    design = model.basis.matrix(sample.x)
+    for i in np.flatnonzero(model.forest.growing).tolist():
+        found = errors(model, i, sample, fitted(model, i, design, sample))
+        found = found._replace(error=found.error * sample.weight[:, i], hessian=found.hessian * sample.weight[:, i])
+        grow_arm(model.forest, i, arm, design[:, : model.basis.linear], found)

@@ -74,19 +74,10 @@ class Regression(State):
         whole[-1, -1] = 1
         self.moments = whole.T @ self.moments @ whole
 
-    def add(self, gram: np.ndarray, products: np.ndarray, squares: np.ndarray, counts: np.ndarray) -> None:
-        """Add each arm's sums of basis × basis, basis × outcome and outcome²."""
-        self.moments = self.moments.copy()
-        self.moments[:, :-1, :-1] += gram
-        self.moments[:, :-1, -1] += products
-        self.moments[:, -1, :-1] += products
-        self.moments[:, -1, -1] += squares
-        self.count = self.count + counts
-
     def pooled(self, borrowed: np.ndarray, origin: np.ndarray) -> "Regression":
         """A copy in which each arm has these shares (arms, arms) of all the arms' data."""
         other, shift = copy.copy(self), origin - origin.mean()
-        other.moments = _shifted(np.tensordot(borrowed, _shifted(self.moments, shift), 1), -shift)
+        other.moments = _shift(np.tensordot(borrowed, _shift(self.moments.copy(), shift), 1), -shift)
         other.count = borrowed @ self.count
         return other
 
@@ -150,8 +141,8 @@ class Regression(State):
         noise, common, used = self._noise(residual), *np.zeros((2, len(precision)))
         useful = noise > 0
         if self._worth_sharing(weights[useful, 1:] * np.sqrt(precision[1:]) / noise[useful, None]):
-            stacked = root[useful].reshape(-1, len(precision))
-            information = useful.sum() * np.diag(precision) - np.outer(precision, precision) * (stacked.T @ stacked)
+            covariance = sum(root[arm].T @ root[arm] for arm in np.flatnonzero(useful))
+            information = useful.sum() * np.diag(precision) - np.outer(precision, precision) * covariance
             half = _inverse_roots(information[None, 1:, 1:], shared[1:])[0]
             common[1:] = half.T @ (half @ (precision * (weights[useful] / noise[useful, None]).sum(0))[1:])
             used[1:] = 1 - shared[1:] * (half**2).sum(0)
@@ -159,9 +150,8 @@ class Regression(State):
         return Posterior(weights, root, np.einsum("aij,aij->aj", root, root), residual), common, used
 
 
-def _shifted(moments: np.ndarray, shift: np.ndarray) -> np.ndarray:
-    """The moments once each arm's outcomes are higher by its shift."""
-    moments = moments.copy()
+def _shift(moments: np.ndarray, shift: np.ndarray) -> np.ndarray:
+    """Make each arm's outcomes higher by its shift."""
     moments[:, :, -1] += shift[:, None] * moments[:, :, 0]
     moments[:, -1] += shift[:, None] * moments[:, 0]
     return moments

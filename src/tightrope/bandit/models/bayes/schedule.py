@@ -12,6 +12,7 @@ TREE_ROWS = 1536  # an arm's latest, on which its trees are grown
 _GROWTH, _PLAIN_GROWTH = 0.3, 2.0  # the share by which the data grow between refits
 _FIXED_COST = 500  # of a refit, in a plain model's rounds
 _REFITS_A_MEMORY = 8
+_FULLEST = 0.9  # the share of the stored rows that may be pending, so that none is dropped before it is added
 _NEW_KEY_SHARE, _NEW_KEY_MOST = 0.05, 256  # the wait for a new key's first refit: of the rows so far; at most
 _TASK_CELLS, _SMALL_ROOTS = 2**17, 20_000  # the numbers that one task expands; those of a posterior that is quick
 _YOUNG = 2048  # rows up to which trees are grown at each refit
@@ -27,7 +28,7 @@ def next_refit(model: BayesState) -> int:
         cost *= 0.3
     cheap = min(cost + _FIXED_COST, 7 * history.rows) if _is_plain(model) else min(cost, 3 * history.rows)
     gap = max(min(_growth(model) * history.rows, model.memory / _REFITS_A_MEMORY), min(cheap, model.memory / 2), FIRST)
-    return history.rows + math.ceil(min(gap, 0.9 * history.capacity))  # before pending rows are dropped
+    return min(history.rows + math.ceil(gap), model.reviewed + math.ceil(_FULLEST * history.capacity))
 
 
 def after_new_column(model: BayesState) -> int:

@@ -14,7 +14,7 @@ _LEAST_HESSIAN = 0.1  # as a share of the error, which bounds the pull of a conf
 def fitted(model: BayesState, i: int, design: np.ndarray, sample: Sample) -> np.ndarray:
     """The regression's prediction at each row, as it stands."""
     weights = model.weights[i, :, : design.shape[1]].take(sample.arm, 0)
-    return np.asarray(np.einsum("nj,nj->n", design, weights), float)
+    return np.asarray((design[:, None] @ weights[..., None]).ravel(), float)
 
 
 def errors(model: BayesState, i: int, sample: Sample, fit: np.ndarray) -> Errors:
@@ -50,17 +50,18 @@ def discount(model: BayesState, i: int, factors: np.ndarray, row: int) -> None:
 
 
 def pending_places(model: BayesState) -> np.ndarray:
-    """Oldest first."""
+    """In order of arm, so that a task touches the moments of few."""
     history = model.history
-    places = np.flatnonzero(history.pending @ np.ones(len(model.outcomes)))
-    return np.roll(places, -np.searchsorted(places, history.rows % history.capacity))
+    places = np.flatnonzero(history.pending[: history.rows] @ np.ones(len(model.outcomes)))
+    return places[np.argsort(history.arm.take(places).astype(np.min_scalar_type(model.arms)), kind="stable")]
 
 
 def accumulate(model: BayesState, places: np.ndarray) -> None:
-    """Add these rows' pending weight. Outcomes that weigh the same rows alike share the work."""
-    history, arms = model.history, model.arms
-    places = places[np.argsort(history.arm.take(places).astype(np.min_scalar_type(arms)), kind="stable")]
-    sample = history.at(places)
+    """Add these rows' pending weight. Outcomes that weigh the same rows alike share the work.
+
+    Copying the moments would cost more than adding to them, so they change in place, once nothing can fail.
+    """
+    sample = model.history.at(places)
     design = current = model.next_basis.matrix(sample.x)
     if model.next_basis is not model.basis and model.positive_value.any():
         current = model.basis.matrix(sample.x)
@@ -75,22 +76,31 @@ def accumulate(model: BayesState, places: np.ndarray) -> None:
         if not (groups and np.array_equal(weights, groups[-1][0])):
             groups.append((weights, {}))
         groups[-1][1][i] = target
-    for weights, targets in groups:
-        table, size = np.concatenate([design, np.transpose(list(targets.values()))], axis=1), design.shape[1]
-        moments = _moments(table, weights, sample.arm, arms)
-        for j, i in enumerate(targets, size):
-            counts = np.bincount(sample.arm, sample.pending[:, i], arms)
-            model.regressions[i].add(moments[:, :size, :size], moments[:, j, :size], moments[:, j, j], counts)
-    history.pending = history.pending.copy()
-    history.pending[places] = 0
+    tables = [_weighted(design, list(targets.values()), weights, sample.arm) for weights, targets in groups]
+    counts = [np.bincount(sample.arm, pending, model.arms) for pending in sample.pending.T]
+    for (table, arm, sums), (_, targets) in zip(tables, groups, strict=True):
+        _add_products(table, arm, sums, [model.regressions[i].moments for i in targets])
+    for regression, count in zip(model.regressions, counts, strict=True):
+        regression.count += count
+    model.history.pending[places] = 0
 
 
-def _moments(table: np.ndarray, weights: np.ndarray, arm: np.ndarray, arms: int) -> np.ndarray:
-    """The weighted sums of products of the columns, for each arm. The rows are in order of arm."""
+def _weighted(
+    design: np.ndarray, targets: list[np.ndarray], weights: np.ndarray, arm: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The rows that count, with the targets as further columns; their arms; and room for the sums of products."""
+    table = np.concatenate([design, np.transpose(targets)], axis=1)
     if (weights != 1).any():
         table, arm = table[weights > 0] * np.sqrt(weights[weights > 0])[:, None], arm[weights > 0]
-    moments = np.zeros((arms, table.shape[1], table.shape[1]))
-    for out, (start, stop) in zip(moments, pairwise(np.searchsorted(arm, np.arange(arms + 1)).tolist()), strict=True):
-        if start < stop:
-            np.matmul(table[start:stop].T, table[start:stop], out=out)
-    return moments
+    return table, arm, np.empty((table.shape[1], table.shape[1]))
+
+
+def _add_products(table: np.ndarray, arm: np.ndarray, sums: np.ndarray, outcomes: list[np.ndarray]) -> None:
+    size = len(sums) - len(outcomes)
+    for start, stop in pairwise([*np.flatnonzero(np.diff(arm, prepend=-1)).tolist(), len(arm)]):
+        np.matmul(table[start:stop].T, table[start:stop], out=sums)
+        for j, moments in enumerate(outcomes, size):
+            if j > size:
+                sums[size] = sums[j]
+                sums[:, size] = sums[:, j]
+            moments[arm[start]] += sums[: size + 1, : size + 1]

@@ -65,7 +65,7 @@ def update(model: BayesState, i: int, arm: int, value: float, t: int) -> None:
         add_scaled(model.weights[i, arm], move, model.gain)
         _narrow(model, i, arm, weight, leverage)
     add_error(model.forest, i, arm, move, weight)
-    watch_errors(model.changes, i, arm, surprise, model.history.rows - 1)
+    watch_errors(model.changes, i, arm, surprise, weight * leverage, model.history.rows - 1)
     if model.changes.found[i, arm] >= 0:
         model.next_refit = 0
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tightrope._jit.compiling import compiled, inlined
+from tightrope._jit.compiling import compiled_loop, inlined
 from tightrope._jit.simd import add_above, aligned
 from tightrope._jit.state import Flags2, Ints, Ints2, Real, Reals, Singles, Singles2, State
 from tightrope.bandit.models.forest.predict import ERROR, HESSIAN, JUMP, TERM, THRESHOLD
@@ -44,7 +44,7 @@ def grow(
     return work.nodes[: _grow(work)], work.unseen / np.maximum(trees - work.seen.sum(0), 1)
 
 
-@compiled
+@compiled_loop
 def _grow(work: _Workspace) -> int:
     """The roots come first, and then each tree's other nodes, level by level. Returns how many there are."""
     nodes, spans, used = work.nodes, work.spans, len(work.seen)
