@@ -17,7 +17,7 @@ from tightrope.bandit.round import Round, lagrangian
 from tightrope.bandit.rows import Rows, terms
 
 _LAST_OPTIMISM = 0.1  # the share of it that is left at the horizon
-_INDEX = 0.55  # the scale of the objective's optimism; see `_optimism`
+_MOST_ERRORS, _HALF_WAY = 1.9, 5.0  # of the objective's optimism; see `_optimism`
 _PRIOR_TRIALS = 3.0
 _SLACK = 6.0  # an action contends within this many spreads of the objective, over the decisions so far
 
@@ -158,11 +158,9 @@ def _optimism(estimates: Estimates, trials: float, width: float) -> float:
     As in MOSS, they grow with the values to come over those so far, so a few unlucky trials hide no action while
     there is time to use it. "So far" is the geometric mean of the action's trials and what its width here is worth.
     """
-    if math.isnan(trials):
-        return estimates.hope * estimates.optimism
-    ratio = estimates.to_come * min(width, _PRIOR_TRIALS**-0.5) / math.sqrt(trials + _PRIOR_TRIALS)
-    errors = _INDEX * math.sqrt(math.log(1 + ratio))
-    return estimates.optimism * (errors if estimates.tapers else max(errors, 1.0))
+    root = math.sqrt(estimates.to_come * min(width, _PRIOR_TRIALS**-0.5) / math.sqrt(trials + _PRIOR_TRIALS))
+    errors = max(_MOST_ERRORS * root / (root + _HALF_WAY), 0.0 if estimates.tapers else 1.0)
+    return estimates.optimism * (estimates.hope if math.isnan(trials) else errors)
 
 
 @routine
@@ -173,8 +171,9 @@ def bound(estimates: Estimates, round: Round, start: int, stop: int) -> None:
     narrowing, charge = round.narrowing[start:stop], round.charge[start:stop]
     for a in range(len(narrowing) if not estimates.tapers else 0):
         narrowing[a] = 1.0
+    trials, scale = round.trials[start:stop], 1 / round.reward_unit
     for a in range(len(reward)):
-        errors = _optimism(estimates, round.trials[start + a], widths[a] / round.reward_unit)
+        errors = _optimism(estimates, trials[a], widths[a] * scale)
         reward[a] = estimates.direction * means[a] + errors * narrowing[a] * widths[a] - charge[a]
     for r in range(len(rows.owner)):
         cost, (weight, offset) = round.cost[r, start:stop], terms(rows, r, round.accounts)

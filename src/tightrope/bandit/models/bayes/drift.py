@@ -50,12 +50,13 @@ class Changes(State):
 
 
 @inlined
-def watch_errors(changes: Changes, i: int, arm: int, surprise: float, leverage: float, time: int) -> None:
+def watch_errors(changes: Changes, i: int, arm: int, surprise: float, doubt: float, time: int) -> None:
     """Page's test for a lasting change. An arm may be noisier where it is used now than it has been on average.
 
     It is also chosen where its fit errs in its favour, so errors may lean by as much as the fit is uncertain.
+    `doubt` is the variance of the fit over that of the noise.
     """
-    allowance = max(_ALLOWANCE, _FAVOUR * math.sqrt(leverage / (1 + leverage)))
+    allowance = max(_ALLOWANCE, _FAVOUR * math.sqrt(doubt / (1 + doubt)))
     cusum, recent = changes.cusum[i, arm], changes.recent[i, arm]
     changes.recent[i, arm] += (surprise * surprise - recent) / _RECENT
     surprise = min(max(surprise / math.sqrt(max(recent, 1.0)), -_LARGEST_SURPRISE), _LARGEST_SURPRISE)

@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from tightrope._jit.arrays import square_root
-from tightrope._jit.compiling import inlined, routine
+from tightrope._jit.compiling import routine
 from tightrope._jit.simd import dot, square, two_dots
 from tightrope._jit.state import python_step, step
 from tightrope.bandit.models.base import Layout
@@ -53,7 +53,7 @@ class Bayes(BayesState):
         action, phi = round.focus, self.phi
         arm = 0 if self.pooled else action
         if round.shared:
-            expand(self.basis, round.x[action], phi)
+            _look_at(self, round.x[action])
         for i, outcome in enumerate(self.outcomes):
             if self.residual[i, arm] > 0 or self.positive_value[i] != 0:
                 root, leverage = self.root[i, arm], np.float32(0)
@@ -79,9 +79,14 @@ class Bayes(BayesState):
             self.refit(observation)
 
 
-@inlined
+@routine
 def _look_at(model: Bayes, x: np.ndarray) -> None:
-    if model.basis.linear > 1 or model.phi[0] == 0:  # a constant is written once
+    """A decision's context is often the next one to be learned from."""
+    last, is_new = model.last_x, model.phi[0] == 0
+    for j in range(len(last)):
+        is_new |= x[j] != last[j]
+        last[j] = x[j]
+    if is_new:
         expand(model.basis, x, model.phi)
         square(model.squares, model.phi)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 _FEWEST = 12  # with fewer actions, neighbours differ too much to be of help
 _BEYOND_CHANCE = 3.0  # standard errors of a correlation
-_CHANGE = 5.0  # how much an outcome may differ from the first action to the last, in standard deviations of its noise
+_LEAST_CHANGE = 5.0  # of an outcome from the first action to the last, in standard deviations of its noise
 
 
 def ranks_of(actions: tuple[Hashable, ...], arms: int) -> np.ndarray:
@@ -17,7 +17,7 @@ def ranks_of(actions: tuple[Hashable, ...], arms: int) -> np.ndarray:
     return np.argsort(np.argsort(np.array(actions, object)))
 
 
-def borrowed(ranks: np.ndarray, count: np.ndarray, means: np.ndarray) -> np.ndarray | None:
+def borrowed(ranks: np.ndarray, count: np.ndarray, means: np.ndarray, noise: np.ndarray) -> np.ndarray | None:
     """The share of each arm's data (columns) that counts for each arm (rows), if the means are smooth in their order.
 
     Numbers may be mere names. However much data a neighbour has, it tells no more than its distance allows.
@@ -26,7 +26,8 @@ def borrowed(ranks: np.ndarray, count: np.ndarray, means: np.ndarray) -> np.ndar
     means = means[order[count[order] > 0]]
     if len(means) < _FEWEST or not _is_smooth(means - means.mean()):
         return None
-    return np.asarray(1 / (1 + count * (_CHANGE * (ranks[:, None] - ranks) / len(ranks)) ** 2))
+    change = np.maximum(np.ptp(means) / np.sqrt(noise), _LEAST_CHANGE)
+    return np.asarray(1 / (1 + count * (change[:, None] * (ranks[:, None] - ranks) / len(ranks)) ** 2))
 
 
 def _is_smooth(gaps: np.ndarray) -> bool:

@@ -214,9 +214,13 @@ def _solve(model: BayesState) -> int:
 def _posterior(model: BayesState, i: int) -> tuple[Posterior, np.ndarray]:
     """Also returns how many values stand behind each arm's."""
     regression, moments = model.regressions[i], model.regressions[i].moments
+    if not len(model.ranks):
+        return regression.solve(model.basis.kinds), regression.count
     origin = np.nan_to_num(model.origin[i]) * (not regression.logistic)
-    means = origin + moments[:, 0, -1] / np.maximum(moments[:, 0, 0], 1e-300)
-    if not len(model.ranks) or (shares := borrowed(model.ranks, regression.count, means)) is None:
+    weight, total = np.maximum(moments[:, 0, 0], 1e-300), moments[:, 0, -1]
+    squares = np.maximum(moments[:, -1, -1] - total**2 / weight, 0)
+    variance = noise(squares, weight, max(squares.sum() / weight.sum(), 1e-300))
+    if (shares := borrowed(model.ranks, regression.count, origin + total / weight, variance)) is None:
         return regression.solve(model.basis.kinds), regression.count
     untried = np.isnan(model.origin[i])
     model.origin[i, untried] = origin[untried] = origin[~untried].mean()

@@ -13,7 +13,7 @@ from tightrope.bandit.models.basis.expansion import CONSTANT, KINDS, LABEL, SMOO
 
 # Prior variances are in units of the noise. At the first guess, each kind of entry explains about this much.
 _OF_NUMBERS, _OF_LABEL, _OF_KERNEL = 0.1, 0.1, 0.3
-_OWN = 0.3  # an arm's own variance, relative to what arms have in common: at first, and at least
+_OWN = 0.15  # an arm's own variance, relative to what arms have in common: at first, and at least
 _APART = 3.0  # the same at first, for arms that share nothing
 _LOG_ODDS = 4.0  # the noise of a fair coin, in log-odds
 _CONSTANT, _CONSTANT_LOG_ODDS = 0.01, 0.7  # precisions: the constant is nearly free, but log-odds have a natural scale

@@ -17,13 +17,15 @@ _SMALLEST, _LARGEST = 8, 512
 _KERNEL_ROWS, _CONVERSION_ROWS = 768, 2048
 _MANY_FEATURES, _FEW_FEATURES = 64, 32  # kernel features: where they may be of use, and where they have not been
 _ENOUGH_TO_TELL, _OF_USE = 200, 1.2  # rows; prior variance
+_ENOUGH_TO_SCALE = 512  # rows, where there are only numbers to standardise
 
 
 def is_due(model: BayesState) -> bool:
     history = model.history
     if not history.x.shape[1] or history.rows < schedule.FIRST:
         return False
-    if history.is_whole and history.rows >= 2 * model.chosen:
+    is_settled = schedule.is_plain(model) and model.chosen >= _ENOUGH_TO_SCALE
+    if history.is_whole and history.rows >= 2 * model.chosen and not is_settled:
         return True
     return is_stale(model.basis, history.x.take(history.places(model.reviewed), 0), _layout(model))
 

@@ -16,7 +16,7 @@ _FULLEST = 0.9  # the share of the stored rows that may be pending, so that none
 _NEW_KEY_SHARE, _NEW_KEY_MOST = 0.05, 256  # the wait for a new key's first refit: of the rows so far; at most
 _TASK_CELLS, _SMALL_ROOTS = 2**17, 20_000  # the numbers that one task expands; those of a posterior that is quick
 _YOUNG = 2048  # rows up to which trees are grown at each refit
-_TREE_GROWTH, _IDLE_TREE_GROWTH = 0.6, 2.0  # after that: for trees in use, and for those that have been of none
+_TREE_GROWTH, _IDLE_TREE_GROWTH = 1.0, 2.0  # after that: for trees in use, and for those that have been of none
 
 
 def next_refit(model: BayesState) -> int:
@@ -26,7 +26,7 @@ def next_refit(model: BayesState) -> int:
         cost = 0 if len(model.ranks) else math.inf
     elif model.curved:
         cost *= 0.3
-    cheap = min(cost + _FIXED_COST, 7 * history.rows) if _is_plain(model) else min(cost, 3 * history.rows)
+    cheap = min(cost + _FIXED_COST, 7 * history.rows) if is_plain(model) else min(cost, 3 * history.rows)
     gap = max(min(_growth(model) * history.rows, model.memory / _REFITS_A_MEMORY), min(cheap, model.memory / 2), FIRST)
     return min(history.rows + math.ceil(gap), model.reviewed + math.ceil(_FULLEST * history.capacity))
 
@@ -62,10 +62,10 @@ def trees_are_due(model: BayesState, outdated: bool) -> np.ndarray:
 
 
 def _growth(model: BayesState) -> float:
-    return _PLAIN_GROWTH if _is_plain(model) else _GROWTH
+    return _PLAIN_GROWTH if is_plain(model) else _GROWTH
 
 
-def _is_plain(model: BayesState) -> bool:
+def is_plain(model: BayesState) -> bool:
     """A linear fit to numbers alone, or to nothing, which needs refits only to improve its prior."""
     columns = model.history.x.shape[1]
     linear = len(model.basis.number_column) == columns and not (model.curved and columns)

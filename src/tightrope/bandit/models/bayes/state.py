@@ -72,7 +72,8 @@ class BayesState(Model):
     chosen: int  # rows when the basis was chosen
 
     # Scratch.
-    phi: Singles
+    last_x: Reals
+    phi: Singles  # the basis there
     squares: Singles
     half: Singles
     gain: Singles
@@ -111,8 +112,9 @@ class BayesState(Model):
             )
         for name in ("weights", "diagonal", "root", "gradient"):
             setattr(self, name, as_vectors(getattr(self, name), sizes["entries"], name))
-        self.make_scratch()
         history.make_room(max(self.next_refit, history.rows + 1), inputs)
+        self.make_scratch()
 
     def make_scratch(self) -> None:
         self.phi, self.squares, self.half, self.gain = aligned(4, padded(len(self.basis.kinds)))
+        self.last_x = np.zeros(self.history.x.shape[1])

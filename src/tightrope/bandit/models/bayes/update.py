@@ -14,6 +14,7 @@ _POOL = 11  # rows that each say little are taken in together; a prime, so as no
 _SLIGHT = 0.4 / _POOL  # the leverage of such a row
 _POOL_FROM, _POOL_TERMS = 550, 8  # with fewer rows the error would show, and with fewer terms nothing is saved
 _STAND_IN = 1.5  # the rows that the overall variance is worth to an arm
+_TREES_ERR = 0.3  # the standard error of their correction, as a share of it
 _LEAST_VARIANCE = 0.02  # of a two-valued outcome, so that one rare event is no change
 
 
@@ -46,6 +47,7 @@ def update(model: BayesState, i: int, arm: int, value: float, t: int) -> None:
         move = error / (1 + leverage)
         variance = noise(model.residual[i, arm], count, model.overall.scale[i])
         surprise = (error - lift) / math.sqrt(variance * (1 + leverage))
+        doubt = leverage + (_TREES_ERR * lift) ** 2 / variance
         model.residual[i, arm] += error * move
         watch_drops(model.changes, i, arm, value, value - error + lift, model.count[i], model.history.rows - 1, t)
     elif value in (0.0, positive_value):
@@ -55,6 +57,7 @@ def update(model: BayesState, i: int, arm: int, value: float, t: int) -> None:
         )
         chance = _likeliest_chance(z, leverage, value / positive_value)
         weight, move = chance * (1 - chance), value / positive_value - chance
+        doubt = weight * (leverage + (_TREES_ERR * lift) ** 2)
     else:
         model.next_refit = 0  # the outcome is not two-valued after all
         return
@@ -65,7 +68,7 @@ def update(model: BayesState, i: int, arm: int, value: float, t: int) -> None:
         add_scaled(model.weights[i, arm], move, model.gain)
         _narrow(model, i, arm, weight, leverage)
     add_error(model.forest, i, arm, move, weight)
-    watch_errors(model.changes, i, arm, surprise, weight * leverage, model.history.rows - 1)
+    watch_errors(model.changes, i, arm, surprise, doubt, model.history.rows - 1)
     if model.changes.found[i, arm] >= 0:
         model.next_refit = 0
 
