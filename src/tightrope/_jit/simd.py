@@ -16,6 +16,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from tightrope._jit.indexing import within
+from tightrope._utils.arrays import address_of
 
 LANES = 16
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
@@ -32,7 +33,7 @@ def aligned(*shape: int) -> np.ndarray:
     """Zeros that start on a cache line, so that no load straddles two."""
     size = math.prod(shape)
     block = np.zeros(size + LANES, np.float32)
-    skip = -block.ctypes.data % (4 * LANES) // 4
+    skip = -address_of(block) % (4 * LANES) // 4
     return block[skip : skip + size].reshape(shape)
 
 

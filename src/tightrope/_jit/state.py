@@ -30,6 +30,7 @@ from tightrope._jit.compiling import c_function
 from tightrope._jit.tables import Field, StateType, call_python, declare_step
 from tightrope._persist.schema import Stored
 from tightrope._utils import signals
+from tightrope._utils.arrays import address_of
 
 Int = Annotated[int, Field("int64")]
 Real = Annotated[float, Field("float64")]
@@ -93,7 +94,7 @@ class State(Stored):
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         self = super().__new__(cls)
         self._table = np.zeros(cls._size, np.int64)
-        self._address = self._table.ctypes.data
+        self._address = address_of(self._table)
         self._callbacks = []
         vars(self).update(cls._empty)
         for name, position in cls._steps.items():
@@ -183,8 +184,7 @@ class _Reference:
                 value = value.copy()
             if value.ndim != self.field.dimensions:
                 raise ValueError(f"{self.name} must have {self.field.dimensions} dimensions, not {value.ndim}")
-            address = ctypes.addressof(ctypes.c_char.from_buffer(value)) if value.size else 0  # `.ctypes` is slow
-            self.layout.pack_into(state._table, 8 * self.position, address, *value.shape)
+            self.layout.pack_into(state._table, 8 * self.position, address_of(value), *value.shape)
         vars(state)[self.name] = value
 
 

@@ -1,4 +1,6 @@
-"""The size of number that arrays may hold, and growing them."""
+"""The size of number that arrays may hold, growing them, and their addresses."""
+
+import ctypes
 
 import numpy as np
 
@@ -11,3 +13,8 @@ def grown(array: np.ndarray, *shape: int, fill: float = 0) -> np.ndarray:
     common = tuple(slice(min(pair)) for pair in zip(array.shape, shape, strict=True))
     result[common] = array[common]
     return result
+
+
+def address_of(array: np.ndarray) -> int:
+    """Of a writable array's first element, several times as quickly as through `array.ctypes`."""
+    return ctypes.addressof(ctypes.c_char.from_buffer(array)) if array.size else 0

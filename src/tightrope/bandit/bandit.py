@@ -94,7 +94,7 @@ class Bandit(Session):
 
     def learn_many(self, /, decisions: Decisions | Sequence[Any], outcomes: Any = None, **more: Any) -> None:
         """Report a column of values for each outcome. If one is refused, none is taken."""
-        self._call(lambda core, _: reporting.learn_many(core, decisions, outcomes, more))
+        self._call(lambda core, _: reporting.learn_many(core, decisions, outcomes, more), held=False)
 
     def fail(
         self, /, decision: Decision | int | str, outcomes: Mapping[str, float] | None = None, **more: float

@@ -162,7 +162,7 @@ class Fitted(Model):
         """Choose the basis anew if it is time, and find the arms that need a fit."""
         history, layout, basis = self.history, Layout(*self.layout), self.basis
         doubled = 2 * self.chosen <= history.rows <= history.capacity
-        if doubled or is_stale(basis, history.since(self.reviewed).x, layout):
+        if doubled or is_stale(basis, history.x, history.places(self.reviewed), layout):
             basis, self.chosen = linear_basis(history.since(0), layout, 1024), history.rows
         self.reviewed = history.rows
         self.next_review = history.rows + int(min(history.rows, history.capacity / 4, max(layout.memory / 4, FEWEST)))

@@ -92,8 +92,10 @@ class History(State):
 
     def places(self, row: int = 0) -> np.ndarray:
         """Where in the ring the rows from this one on lie, oldest first, as far as they are kept."""
-        places = np.arange(max(row, self.rows - self.capacity), self.rows)
-        return places if self.is_whole else places % self.capacity
+        first, capacity = max(row, self.rows - self.capacity), self.capacity
+        places = np.arange(first % capacity, first % capacity + self.rows - first)
+        places[capacity - first % capacity :] -= capacity
+        return places
 
     def at(self, places: np.ndarray) -> Sample:
         return Sample(*(getattr(self, name).take(places, 0) for name in Sample._fields))

@@ -46,23 +46,23 @@ def linear_basis(sample: Sample, layout: Layout, most: int) -> Basis:
     return basis
 
 
-def is_stale(basis: Basis, x: np.ndarray, layout: Layout) -> bool:
-    """Whether these rows hold something that the basis cannot express: a new key, label or range of values."""
+def is_stale(basis: Basis, x: np.ndarray, rows: np.ndarray, layout: Layout) -> bool:
+    """Whether these rows of `x` hold something that the basis cannot express: a new key, label or range of values."""
     low, high = grown(basis.usual, 2, x.shape[1], fill=np.nan)
     varied = low < high
     # A large share of the rows shows in a few hundred of them. An odd stride sees both of two alternating sources.
-    for columns, rows, share, fewest in ((varied, x[:: len(x) // 256 | 1], _OUTSIDE, 8), (~varied, x, _NEW, 4)):
+    for columns, step, share, fewest in ((varied, len(rows) // 256 | 1, _OUTSIDE, 8), (~varied, 1, _NEW, 4)):
         columns = np.flatnonzero(columns & ~layout.labels)
-        values = rows[:, columns]
+        values = x[rows[::step, None], columns]
         outside = ~np.isnan(values) & ~((low[columns] <= values) & (values <= high[columns]))
-        if (outside.sum(0) >= max(share * len(rows), fewest)).any():
+        if (outside.sum(0) >= max(share * len(values), fewest)).any():
             return True
     for column in np.flatnonzero(layout.labels):
-        values = x[:, column]
+        values = x[rows, column]
         new = values[
             ~np.isnan(values) & ~np.isin(values, basis.codes) & ~((values == low[column]) & (values == high[column]))
         ]
-        if len(new) and np.unique(new, return_counts=True)[1].max() >= max(_NEW * len(x), 4):
+        if len(new) and np.unique(new, return_counts=True)[1].max() >= max(_NEW * len(rows), 4):
             return True
     return False
 

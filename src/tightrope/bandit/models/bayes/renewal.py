@@ -27,7 +27,7 @@ def is_due(model: BayesState) -> bool:
     is_settled = schedule.is_plain(model) and model.chosen >= _ENOUGH_TO_SCALE
     if history.is_whole and history.rows >= 2 * model.chosen and not is_settled:
         return True
-    return is_stale(model.basis, history.x.take(history.places(model.reviewed), 0), _layout(model))
+    return is_stale(model.basis, history.x, history.places(model.reviewed), _layout(model))
 
 
 def renew(model: BayesState) -> None:

@@ -66,7 +66,7 @@ def _growth(model: BayesState) -> float:
 
 
 def is_plain(model: BayesState) -> bool:
-    """A linear fit to numbers alone, or to nothing, which needs refits only to improve its prior."""
+    """A linear fit to numbers alone, or means that borrow nothing. It needs refits only to improve its prior."""
     columns = model.history.x.shape[1]
-    linear = len(model.basis.number_column) == columns and not (model.curved and columns)
-    return linear and not model.positive_value.any() and not len(model.ranks)
+    is_linear = len(model.basis.number_column) == columns and not model.curved if columns else not len(model.ranks)
+    return is_linear and not model.positive_value.any()
