@@ -1,12 +1,12 @@
-"""Generates the code for `array[i, j]`, which is most of what compiled code does.
+"""Generates the code for `array[i, j]` and for loops, which is most of what compiled code does.
 
-numba's general form takes far longer to compile. It also lets an index count from the end, which this one does not.
+numba's general indexing takes far longer to compile. It also lets an index count from the end, which this does not.
 """
 
 from typing import Any
 
 from llvmlite import ir
-from numba.core import cgutils, lowering, types
+from numba.core import analysis, cgutils, lowering, types
 
 
 class Lower(lowering.Lower):  # type: ignore[misc]
@@ -25,6 +25,13 @@ class Lower(lowering.Lower):  # type: ignore[misc]
             return super().lower_setitem(array, index, value, signature)
         (address, _), kind = self._locate(array, index, signature), signature.args[0].dtype
         return store(self.context, self.builder, kind, address, str(kind), self._cast_var(value, kind))
+
+    def lower_function_body(self) -> Any:
+        result = super().lower_function_body()
+        for header in analysis.compute_cfg_from_blocks(self.blocks).loops():
+            jumps = [block.terminator for block in self.function.blocks]
+            as_short_loop(*(jump for jump in jumps if jump and self.blkmap[header] in jump.operands))
+        return result
 
     def delvar(self, name: str) -> None:
         """There are no references to count."""
@@ -76,6 +83,18 @@ def within(region: str, access: Any) -> Any:
     kind = module.add_metadata([region, module.add_metadata(["tightrope"]), zero])
     access.set_metadata("tbaa", module.add_metadata([kind, kind, zero]))
     return access
+
+
+def as_short_loop(*jumps: Any) -> None:
+    """Mark the jumps to one loop's start. Most loops are short, and unrolling would cost more checks than it saves."""
+    module, options = (
+        jumps[0].module,
+        [["llvm.loop.unroll.disable"], ["llvm.loop.interleave.count", cgutils.int32_t(1)]],
+    )
+    hint = module.add_metadata([f"loop {len(module.metadata)}"])
+    hint.operands = hint, *map(module.add_metadata, options)  # LLVM wants each loop's own node to name itself first
+    for jump in jumps:
+        jump.set_metadata("llvm.loop", hint)
 
 
 def _axes(index: Any) -> tuple[Any, ...]:

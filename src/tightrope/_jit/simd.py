@@ -15,7 +15,7 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from tightrope._jit.indexing import within
+from tightrope._jit.indexing import as_short_loop, within
 from tightrope._utils.arrays import address_of
 
 LANES = 16
@@ -50,17 +50,8 @@ def _blocks(context: Any, builder: Any, kinds: Any, values: Any) -> Iterator[tup
     following, after = builder.add(at, word(LANES)), builder.append_basic_block()
     at.add_incoming(word(0), before)
     at.add_incoming(following, body)
-    back = builder.cbranch(builder.icmp_signed("<", following, arrays[0].nitems), body, after)
-    back.set_metadata("llvm.loop", _not_unrolled(builder.module))
+    as_short_loop(builder.cbranch(builder.icmp_signed("<", following, arrays[0].nitems), body, after))
     builder.position_at_end(after)
-
-
-def _not_unrolled(module: Any) -> Any:
-    """Most vectors are a few blocks long, and the checks of an unrolled loop would cost more than the loop."""
-    option = module.add_metadata(["llvm.loop.unroll.disable"])
-    hint = module.add_metadata([f"loop {len(module.metadata)}"])
-    hint.operands = hint, option  # LLVM wants each loop's own node, which names itself first
-    return hint
 
 
 def _dots(context: Any, builder: Any, signature: Any, args: Any) -> Any:

@@ -98,9 +98,9 @@ class Engine(Settler):
             state = FALLBACK
         for a in range(len(round.allowed) if state == FALLBACK else 0):
             round.allowed[a] = a == (self.fallback if action < 0 else action)
-        if self.screens:
+        if round.is_rough and self.screens:
             make_contenders_exact(estimates, round)
-        else:
+        elif round.is_rough:
             make_all_exact(estimates, round)
         if not _ask_policy(self, round):
             self.result = FAILED if self.policy_round.failed else BAD_CHOICE

@@ -66,7 +66,7 @@ def predict(estimates: Estimates, round: Round) -> None:
     observed = estimates.moments.count[0] + 1  # with no end in sight, as many again are to come
     to_come = observed * (round.horizon - round.t) / (round.t + 1) if 0 < left < 1 else observed
     estimates.to_come = min(to_come, round.memory) / (1 if round.shared else len(round.allowed))
-    round.direction = estimates.direction
+    round.direction, round.is_rough = estimates.direction, False
     for address in estimates.addresses:
         state_at(address, estimates.first).predict_round(round)
     if estimates.failures.any:

@@ -46,6 +46,7 @@ class Round(Message):
     mean: Reals2  # (O, K)
     width: Reals2  # (O, K): one standard error of the mean
     trials: Reals  # (K,): how many values stand behind the objective's mean, or NaN if its model does not say
+    is_rough: Flag  # some widths are
     focus: Int  # the action whose exact width a model is asked for
 
     # From the constraints.

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tightrope._jit.compiling import direct
+from tightrope._jit.state import lent_out
 from tightrope._utils import signals
 from tightrope._utils.arrays import LARGEST
 from tightrope._utils.locks import new_lock
@@ -24,7 +25,7 @@ from tightrope.bandit.ids import MOST_DECISIONS, checked_id
 from tightrope.bandit.ledger.clock import read_clock
 
 T = TypeVar("T")
-_FLOAT, _LOWEST, _HELD = np.dtype(float), -LARGEST, signals.pending
+_FLOAT, _LOWEST, _HELD, _new = np.dtype(float), -LARGEST, signals.pending, object.__new__
 
 
 class Session:
@@ -47,14 +48,14 @@ class Session:
         the order of `among`. Repeating an `id` returns the first decision again and charges nothing.
         """
         core, lock = self._core, self._lock
-        if is_nested := self._is_mine():
-            self._check_idle()
         try:
             lock.acquire()  # `with`, here and in `learn`, would add a twentieth to a small round
+            if lent_out:
+                self._check_idle()
             if id is not None and (earlier := status.recall(core, id := checked_id(id))):
                 return self._repeated(earlier, context, (among, action_features, known, max_cost))
-            if core.version != self._version or (self._ids.has_twin and not is_nested):
-                self._link(part=not is_nested)
+            if core.version != self._version or (self._ids.has_twin and not self._is_redoing):
+                self._link(part=not self._is_redoing)
             now = read_clock(self.clock) if self._timed else 0.0
             offer: Any
             plain = among is None and action_features is None and known is None and max_cost is None
@@ -79,12 +80,14 @@ class Session:
                 made, slot, probability, is_fallback, price = self._decide_named(id, now, plain)
             if made < 0:
                 check(core, made)
-            prices = {self._only: price} if self._only else status.prices_of(core, made)
-            key = self._base + made if id is None else id
-            decision = Decision(key, self._names[slot], probability, is_fallback, context, None, prices)
+            decision = _new(Decision)  # its __init__ would add another twentieth
+            decision.id, decision.action = self._base + made if id is None else id, self._names[slot]
+            decision.probability, decision.is_fallback, decision.context = probability, is_fallback, context
+            decision.prices = status.prices_of(core, made) if self._only is None else {self._only: price}
             decision._offer = offer = self._plain if plain else offer
             if now:
                 decision._time = now
+            decision.explanation = None
             if explain:
                 decision.explanation = status.explanation(core, 0 if action_features is None else len(offer.slots))
             return decision
@@ -103,10 +106,10 @@ class Session:
         if outcomes is not None or not more:
             more = reporting.merged(outcomes, more)
         core, lock, key = self._core, self._lock, decision.id if type(decision) is Decision else decision
-        if self._is_mine():
-            self._check_idle()
         try:
             lock.acquire()
+            if lent_out:
+                self._check_idle()
             if core.version != self._version:
                 self._link()
             if type(key) is int and self._lowest_id <= key < self._highest_id and not self._ids.named:
@@ -163,7 +166,7 @@ class Session:
         self, function: Callable[[Core, float], T], *, held: bool = True, expire: bool = True, reads: bool = False
     ) -> T:
         """Unless it is `held` throughout, the function must hold signals itself while it changes anything."""
-        if (is_nested := self._is_mine()) and not reads:
+        if (is_nested := self._lock._is_owned()) and not reads:
             self._check_idle()
         try:
             with self._lock:
@@ -192,7 +195,7 @@ class Session:
             rounds, rows = core.engine, keywords.get("action_features")
             last = len(() if rows is None else rows) - 1
             try:
-                self._to_come = whole("to_come", to_come, at_least=0)
+                self._to_come, self._is_redoing = whole("to_come", to_come, at_least=0), True
                 if choice is None:
                     rounds.dictated = engine.REFUSED
                 else:
@@ -204,7 +207,7 @@ class Session:
                     )
                 return self.decide(context, **keywords)
             finally:
-                rounds.dictated, self._to_come = engine.FREE, 0
+                rounds.dictated, self._to_come, self._is_redoing = engine.FREE, 0, False
 
         return self._call(decide, expire=False)
 
@@ -212,8 +215,7 @@ class Session:
         if not (clock is None or callable(clock)):
             raise TypeError(f"clock must be a function that gives epoch seconds, not {brief(clock)}")
         self._core, self.clock, self._ids, self._address, self._to_come = core, clock, core.ids, core.engine._address, 0
-        self._lock = new_lock()
-        self._is_mine = self._lock._is_owned
+        self._lock, self._is_redoing = new_lock(), False
         self._decide = direct(engine.decide, core.engine, 0.0, True, 0)
         self._learn = direct(feedback.learn, core.engine, 0)
         self._expires = core.engine.expiry_seconds < math.inf

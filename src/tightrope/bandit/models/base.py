@@ -51,7 +51,7 @@ class Model(Setting, State):
 
     @user_step
     def predict_round(self, round: Round) -> None:
-        """Fill `round.mean` and `round.width` for the allowed actions. `exact_width` may refine a width later."""
+        """Fill `round.mean` and `round.width` for the allowed actions. See also `exact_width`."""
         outcome, allowed = self.outcomes[0], np.flatnonzero(round.allowed)
         asks = (
             [(round.x[a], [a], np.zeros(1, int)) for a in allowed] if round.shared else [(round.x[0], allowed, allowed)]
@@ -66,7 +66,7 @@ class Model(Setting, State):
 
     @step
     def exact_width(self, round: Round) -> None:
-        """Make the widths of the action `round.focus` exact."""
+        """Make the widths of the action `round.focus` exact, if `predict_round` set `round.is_rough`."""
 
     @user_step
     def update_from(self, observation: Observation) -> None:

@@ -39,6 +39,7 @@ class Bayes(BayesState):
 
     @step
     def predict_round(self, round: Round) -> None:
+        round.is_rough |= self.basis.linear > 1
         if not (round.shared and self.pooled):
             _predict_roughly(self, round, 0, len(round.allowed))
             return
