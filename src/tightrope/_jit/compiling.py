@@ -14,7 +14,7 @@ from numba.core import compiler, event, types
 from numba.core.ccallback import CFunc
 from numba.core.imputils import lower_builtin
 from numba.core.registry import cpu_target
-from numba.core.types.misc import unliteral
+from numba.core.types.misc import VarArg, unliteral
 from numba.core.typing.templates import AbstractTemplate, infer_global
 
 from tightrope._jit.cache import DiskCache
@@ -99,12 +99,12 @@ def _declared(function: F, **options: Any) -> F:
         def generic(self, arguments: Any, keywords: Any) -> Any:
             return compile_for(tuple(map(unliteral, arguments))).signature
 
-    @lower_builtin(function, types.VarArg(types.Any))
     def call(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         result = compile_for(signature.args)
         context.add_linking_libs([result.library])
         return context.call_internal(builder, result.fndesc, signature, arguments)
 
+    lower_builtin(function, VarArg(types.Any))(call)
     infer_global(function, types.Function(Typing))
     return function
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from llvmlite import ir
 from numba.core import analysis, cgutils, lowering, types
+from numba.core.types.containers import BaseTuple
 
 
 class Lower(lowering.Lower):  # type: ignore[misc]
@@ -42,7 +43,7 @@ class Lower(lowering.Lower):  # type: ignore[misc]
         model, value = self.context.data_model_manager[kind], self._cast_var(array, kind)
         shape = cgutils.unpack_tuple(builder, model.get(builder, value, "shape"))
         given, offset = self._cast_var(index, index_kind), cgutils.intp_t(0)
-        indices = cgutils.unpack_tuple(builder, given) if isinstance(index_kind, types.BaseTuple) else [given]
+        indices = cgutils.unpack_tuple(builder, given) if isinstance(index_kind, BaseTuple) else [given]
         for axis, length in enumerate(shape):
             offset = builder.mul(offset, length, flags=["nsw"]) if axis else offset
             if axis < len(indices):
@@ -87,10 +88,8 @@ def within(region: str, access: Any) -> Any:
 
 def as_short_loop(*jumps: Any) -> None:
     """Mark the jumps to one loop's start. Most loops are short, and unrolling would cost more checks than it saves."""
-    module, options = (
-        jumps[0].module,
-        [["llvm.loop.unroll.disable"], ["llvm.loop.interleave.count", cgutils.int32_t(1)]],
-    )
+    module = jumps[0].module
+    options = ["llvm.loop.unroll.disable"], ["llvm.loop.interleave.count", cgutils.int32_t(1)]
     hint = module.add_metadata([f"loop {len(module.metadata)}"])
     hint.operands = hint, *map(module.add_metadata, options)  # LLVM wants each loop's own node to name itself first
     for jump in jumps:
@@ -98,7 +97,7 @@ def as_short_loop(*jumps: Any) -> None:
 
 
 def _axes(index: Any) -> tuple[Any, ...]:
-    return tuple(index) if isinstance(index, types.BaseTuple) else (index,)
+    return tuple(index) if isinstance(index, BaseTuple) else (index,)
 
 
 def _is_plain(array: Any, index: Any) -> bool:

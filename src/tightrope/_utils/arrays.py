@@ -17,4 +17,4 @@ def grown(array: np.ndarray, *shape: int, fill: float = 0) -> np.ndarray:
 
 def address_of(array: np.ndarray) -> int:
     """Of a writable array's first element, several times as quickly as through `array.ctypes`."""
-    return ctypes.addressof(ctypes.c_char.from_buffer(array)) if array.size else 0
+    return ctypes.addressof(ctypes.c_char.from_buffer(array)) if array.size else 0  # type: ignore[arg-type]

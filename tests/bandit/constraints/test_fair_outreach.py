@@ -15,5 +15,5 @@ def test_the_example_closes_the_gaps_at_some_cost(tmp_path, monkeypatch, capsys)
     runpy.run_path(str(Path(__file__).parents[3] / "examples" / "fair_outreach.py"))
     lines = capsys.readouterr().out.replace("%", "").splitlines()
     free, fair = ([float(word) for word in line.split()[-4:]] for line in (lines[1], lines[-1]))
-    assert min(free[2:]) > 30 and max(fair[2:]) <= 10
+    assert min(free[2:]) > 30 and max(fair[2:]) <= 10.5  # one contact moves the small group by 2.5
     assert fair[0] > 0 and fair[1] <= 800

@@ -40,7 +40,7 @@ def test_the_posterior_is_ridge_regression_under_its_own_prior():
     regression.moments[0], regression.count[0] = np.c_[design, y].T @ np.c_[design, y], 40
     posterior = regression._solve(np.array([CONSTANT, NUMBER, NUMBER, NUMBER]))
 
-    covariance = np.linalg.inv(design.T @ design + np.diag([0.01, 100, 100, 100]))  # three slopes share 0.03
+    covariance = np.linalg.inv(design.T @ design + np.diag([0.01, 200, 200, 200]))  # three slopes share 0.015
     np.testing.assert_allclose(posterior.weights[0], covariance @ design.T @ y, rtol=1e-7)
     np.testing.assert_allclose(posterior.root[0].T @ posterior.root[0], covariance, rtol=1e-7)
 
@@ -259,8 +259,29 @@ def test_many_bids_learn_from_their_neighbours(monkeypatch):
 
 def test_numbers_that_are_mere_names_share_nothing():
     means, count = np.random.default_rng(0).random(40), np.full(40, 100.0)
-    assert neighbours.borrowed(np.arange(40), count, means) is None
-    assert np.diag(neighbours.borrowed(np.argsort(np.argsort(means)), count, means)) == pytest.approx(1)
+    assert neighbours.borrowed(np.arange(40), count, means, np.ones(40)) is None
+    assert np.diag(neighbours.borrowed(means.argsort().argsort(), count, means, np.ones(40))) == pytest.approx(1)
+
+
+def test_neighbours_lend_little_where_they_differ_by_more_than_the_noise():
+    ranks, count = np.arange(20), np.full(20, 1e6)
+    values = count * neighbours.borrowed(ranks, count, ranks * 20 / 19, np.r_[0.01, np.full(19, 100)])
+    assert values[0, 1] == pytest.approx(0.01, rel=1e-3)  # a step of ten deviations
+    assert values[5, 6] == pytest.approx(16, rel=1e-3)  # a step of a tenth, taken to be a quarter
+
+
+@pytest.mark.parametrize("features, actions", [(40, 30), (20, 10)])
+def test_a_steady_world_is_not_taken_to_have_changed(features, actions):
+    """Each action is chosen where its fit errs in its favour, and the cheapest have next to no noise in their cost."""
+    random, rounds = np.random.default_rng(0), 8000
+    x = random.normal(size=(rounds, features))
+    reward = x @ random.normal(size=(features, actions)) / np.sqrt(features) + 0.1 * random.normal(
+        size=(rounds, actions)
+    )
+    cost = np.linspace(0, 2, actions) * random.uniform(0.8, 1.2, reward.shape)
+    bandit = tr.Bandit(range(actions), constraints=[tr.Budget("cost", 0.7 * rounds)], horizon=rounds, seed=0)
+    bandit.replay(x, {"reward": reward, "cost": cost})
+    assert not bandit._core.models[0].changes.alarms.any()
 
 
 def test_a_change_in_the_action_in_use_reopens_the_others():

@@ -234,7 +234,7 @@ def _grow(model: BayesState) -> int:
     """The trees of the next arm, and of as many more as have few rows between them."""
     history, forest, first = model.history, model.forest, model.task - GROW
     places = history.places()
-    places = places[(history.weight[:, forest.growing] > _FADED).any(1)[places]]
+    places = places[(history.weight[places][:, forest.growing] > _FADED).any(1)]
     arm = history.arm.take(places)
     counts = np.minimum(np.bincount(arm, minlength=model.arms)[first:], schedule.TREE_ROWS)
     stop = first + max(int(((counts + _FIXED_TREE_COST).cumsum() <= schedule.TREE_ROWS).sum()), 1)

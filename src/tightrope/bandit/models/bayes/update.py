@@ -1,6 +1,7 @@
 """The quick half of a Bayesian model: take in one value."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +20,7 @@ _LEAST_VARIANCE = 0.02  # of a two-valued outcome, so that one rare event is no 
 
 
 @inlined
-def noise(residual: float, count: float, overall: float) -> float:
+def noise(residual: Any, count: Any, overall: float) -> Any:
     """An arm's residual variance. Until it has data of its own, the outcome's overall variance stands in."""
     return (residual + _STAND_IN * overall) / (count + 0.5)
 
