@@ -131,17 +131,22 @@ def test_words_reach_the_disk_only_if_the_spec_asks(start, run, tmp_path, log_te
     )
 
 
-def test_only_strings_that_can_never_be_read_as_text_stay_in_the_log(start, tmp_path):
-    spec = 'features = ["query"]\ntext = ["title"]\n' + SPEC.replace("total", 'by = "tenant"\ntotal')
-    service, offered = start(spec), [{"title": "zebra", "colour": "red"}, {"title": "zebra 2", "colour": "a b"}]
-    context = {"query": "okapi", "tenant": "acme", "trace": "x17", "remark": "an okapi is not a horse"}
-    row = {"action": "small", "quality": 1, "query": "okapi", "decision.action_features": json.dumps(offered)}
-    service.client.warm_start([row])
-    record = service.client.lookup(service.client.decide(context, action_features=offered))
-    assert record["context"] == context | {key: tr.redact(context[key]) for key in ("query", "remark")}
-    assert record["action_features"] == [each | {"title": tr.redact(each["title"])} for each in offered]
+def test_only_labels_stay_in_the_log_whatever_the_bandit_reads(start, tmp_path):
+    spec = 'features = ["query"]\ntext = ["title"]\ncategorical = ["plan"]\n'
+    client = start(spec + SPEC.replace("total", 'by = "tenant"\ntotal')).client
+    offered = [{"title": "zebra", "colour": "okapi"}, {"title": "zebra 2", "colour": "a b"}]
+    private = {"query": "okapi", "prompt": "reset password hunter2", "form": '{"drug":"insulin"}'}
+    context = private | {"tenant": "acme", "plan": "pro"}
+    client.warm_start([{"action": "small", "quality": 1, "decision.action_features": json.dumps(offered)} | context])
+    client.decide_many([context], action_features=[offered])
+    record = client.lookup(client.decide(context, action_features=offered))
+    client.set_limit("usd by tenant", total=0)
+    with pytest.raises(tr.BudgetExhausted):
+        client.decide(context, action_features=offered)
+    assert record["context"] == context | {key: tr.redact(value) for key, value in private.items()}
+    assert record["action_features"] == [{key: tr.redact(value) for key, value in each.items()} for each in offered]
     stored = b"".join(path.read_bytes() for path in tmp_path.glob("state/*/*"))
-    assert b"acme" in stored and b"zebra" not in stored and b"okapi" not in stored
+    assert [word for word in (b"acme", b"zebra", b"okapi", b"hunter2", b"insulin") if word in stored] == [b"acme"]
 
 
 def test_odd_keys_cannot_block_an_export(start, run, monkeypatch):
@@ -151,7 +156,7 @@ def test_odd_keys_cannot_block_an_export(start, run, monkeypatch):
         client.decide({"time": 9, "action": "buy", "usd": 1, "note": note})
     assert run("export", "state", "log.parquet").status == 0
     row = read_table("log.parquet").row(0, named=True)
-    assert (row["time"], row["context.action"], row["context.usd"], row["usd"]) == (9, "buy", 1, None)
+    assert (row["time"], row["context.action"], row["context.usd"], row["usd"]) == (9, tr.redact("buy"), 1, None)
 
 
 def test_export_and_lookup_name_what_is_wrong(start, run):

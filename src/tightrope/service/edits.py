@@ -16,6 +16,7 @@ from tightrope.service.journal import Journal
 
 Change = tuple[str, dict[str, Any], str]  # an event's kind and body, and the change in words
 Tables = dict[str, dict[str, Any]]  # a spec's constraints by name, as JSON
+_HINTS = {"categorical": ". To read labels in lookup and export, log_text = true logs every new string, prompts too"}
 
 
 def apply(bandit: Bandit, journal: Journal, old_toml: str, new_toml: str) -> list[str]:
@@ -23,7 +24,7 @@ def apply(bandit: Bandit, journal: Journal, old_toml: str, new_toml: str) -> lis
     old, new = Spec.from_toml(old_toml), Spec.from_toml(new_toml)
     for key, value in new:
         if key not in ("actions", "constraints", "log_text") and value != getattr(old, key):
-            raise _refused(f"{key} has changed from {getattr(old, key)!r} to {value!r}")
+            raise _refused(f"{key} has changed from {getattr(old, key)!r} to {value!r}{_HINTS.get(key, '')}")
     before, after = _tables(old, old_toml), _tables(new, new_toml)
     done = []
     # Each step is worked out from the bandit as the one before has left it.

@@ -1,7 +1,6 @@
 """Takes the words out of a request before the bandit or the log sees it. The bandit reads what is left as the same.
 
-Any key of strings that the bandit sees may come to be read as text, and the log cannot be rewritten then. So a string
-of such a key stays as it is only if the spec makes it a label.
+Any string may be private, whether or not the bandit reads it. So one stays as it is only if the spec makes it a label.
 """
 
 from collections.abc import Callable
@@ -11,7 +10,7 @@ from typing import Any
 from pydantic_core import from_json
 
 from tightrope import Bandit
-from tightrope.bandit.inputs.words import looks_like_text, redact
+from tightrope.bandit.inputs.words import redact
 from tightrope.bandit.log_columns import ACTION_FEATURES, FAILED, OFFER_COLUMNS, as_json
 from tightrope.files.specs import Spec
 
@@ -22,23 +21,19 @@ _redact_short = lru_cache(maxsize=4096)(redact)
 def without_words(body: dict[str, Any], spec: Spec, bandit: Bandit) -> dict[str, Any]:
     if spec.log_text:
         return body
-    labels = {*spec.categorical, *(constraint.context_key for constraint in bandit.constraints)}
+    labels = {*spec.categorical, *(each.context_key for each in bandit.constraints)}.difference(spec.text or ())
 
-    def feature(key: str, value: str, may_be_read: bool = False) -> str:
-        if key in (spec.text or ()) or (key not in labels and (may_be_read or looks_like_text(value))):
-            return _redact_short(value) if len(value) <= _SHORT else redact(value)
-        return value
-
-    def of_context(key: str, value: str) -> str:
-        return feature(key, value, spec.features is None or key in spec.features)
+    def feature(key: str, value: str) -> str:
+        if key in labels:
+            return value
+        return _redact_short(value) if len(value) <= _SHORT else redact(value)
 
     def of_log(key: str, value: str) -> str:
         if key == ACTION_FEATURES:
             return as_json(_mapped(from_json(value), feature))
-        # A column may stand for a feature of another name, as `context.prompt` does.
-        return value if key in ("action", FAILED, *OFFER_COLUMNS) else feature(key, value, True)
+        return value if key in ("action", FAILED, *OFFER_COLUMNS) else feature(key, value)
 
-    rules = {"context": of_context, "contexts": of_context, "action_features": feature, "log": of_log}
+    rules = {"context": feature, "contexts": feature, "action_features": feature, "log": of_log}
     return {key: _mapped(value, rules[key]) if key in rules else value for key, value in body.items()}
 
 
