@@ -1,7 +1,11 @@
 """What `--keep` trims, and what it must not."""
 
+import polars as pl
+import pytest
+
 from tests.cli.conftest import run  # noqa: F401
 from tests.service.conftest import SPEC, call, look, on_both, status
+from tightrope.service import export
 
 # ruff: noqa: F811
 DAY = 86_400
@@ -60,6 +64,36 @@ def test_an_expired_decision_goes_but_one_wrong_clock_reading_deletes_nothing(ru
     sweep(runner)
     sweep(runner)
     assert logged(runner) == [4, 5]  # the older snapshot needs these
+
+
+@on_both
+@pytest.mark.parametrize("meanwhile", [False, True])
+def test_an_export_starts_where_the_log_is_whole(runners, state, tmp_path, monkeypatch, meanwhile):
+    now = 1.8e9
+    runner, path, frame = runners(keep=DAY, clock=lambda: now), tmp_path / "log.parquet", export._frame
+
+    def traffic(ids):
+        for id in ids:
+            call(runner, "decide", id=id)
+            if id % 2:
+                call(runner, "learn", id=id, outcomes={"usd": 1, "quality": 1})
+        runner.snapshot()
+
+    def trim(result=None):
+        sweep(runner)
+        sweep(runner)
+        return result
+
+    traffic(range(6))
+    assert export.write_log(str(state), None, path) == 6
+    now += 2 * DAY
+    traffic(range(6, 8))
+    traffic(range(8, 10))
+    monkeypatch.setattr(export, "_frame", lambda rows: trim(frame(rows))) if meanwhile else trim()
+    export.write_log(str(state), None, path)
+    assert pl.read_parquet(path).select("id", "quality").rows() == [(6, None), (7, 1), (8, None), (9, 1)]
+    call(runner, "learn", id=0, outcomes={"quality": 1})
+    assert export.lookup(str(state), None, "0")["outcomes"] == {"quality": 1}
 
 
 def test_keep_must_be_a_duration(run):

@@ -1,5 +1,6 @@
 """Reads a state, whether or not a server is running on it: one decision, or all of them as a log."""
 
+from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import closing
 from itertools import islice, takewhile
@@ -32,7 +33,10 @@ def lookup(state: str, name: str | None, id: str) -> dict[str, Any]:
 
 
 def write_log(state: str, name: str | None, path: Path) -> int:
-    """Write a row for each decision that was not cancelled, and return how many there are."""
+    """Write a row for each decision that was not cancelled, and return how many there are.
+
+    The rows start where the log is whole. What trimming left before that is mostly unscored, so it is no fair sample.
+    """
     suffix = path.suffix.lower()
     if suffix not in (".parquet", ".jsonl", ".csv"):
         raise ValueError(f"{path}: the name must end in .parquet, .jsonl or .csv")
@@ -40,9 +44,13 @@ def write_log(state: str, name: str | None, path: Path) -> int:
         raise ValueError(f"cannot write {path}: the folder {path.parent} does not exist")
     with closing(_open(state, name)) as store:
         spec = Spec.from_toml(store.specs()[-1])
-        log = _frame(_rows(store, spec))
+        seqs: list[int] = []
+        log = _frame(_rows(store, spec, seqs))
+        start = store.whole_from()  # a server may have trimmed more meanwhile
+    log = log.slice(bisect_left(seqs, start))
     if log.is_empty():
-        raise ValueError(f"{store.name} has no decisions to export")
+        since = ": none was made after the part of its log that --keep has trimmed" if start > 1 else ""
+        raise ValueError(f"{store.name} has no decisions to export{since}")
     with TemporaryDirectory(dir=path.resolve().parent) as folder:  # an earlier export is replaced only by a whole one
         draft = Path(folder, path.name)
         if suffix == ".parquet":
@@ -66,21 +74,22 @@ def _open(address: str, name: str | None) -> Store:
 
 
 def _decisions(store: Store) -> Iterator[tuple[list[Event], list[Any] | None]]:
-    """The events of each decision made so far, and the bandit's actions at the time."""
-    end, actions = store.head().seq, Spec.from_toml(store.specs()[0]).actions
+    """The events of each decision since the log is whole, and the bandit's actions at the time."""
+    start, end, actions = store.whole_from(), store.head().seq, Spec.from_toml(store.specs()[0]).actions
     places = dict.fromkeys(actions or (), True)  # an action that comes back takes its old place
     log = takewhile(lambda event: event.seq <= end, store.events(0, ("decide", "add_action", "remove_action")))
     while page := list(islice(log, PAGE)):
-        found = store.decisions([str(id) for event in page if (id := event.body.get("id")) is not None])
-        for _, _, kind, body in page:
+        found = store.decisions([str(id) for e in page if e.seq >= start and (id := e.body.get("id")) is not None])
+        for seq, _, kind, body in page:
             if kind != "decide":
                 places[body["name"]] = kind == "add_action"
                 actions = [action for action, listed in places.items() if listed]
-            elif body["id"] is not None and (events := found.get(str(body["id"]))):  # it may just have been trimmed
+            elif (events := found.get(str(body["id"]))) and events[0].seq == seq:  # it may just have been trimmed
                 yield events, actions
 
 
-def _rows(store: Store, spec: Spec) -> Iterator[dict[str, Any]]:
+def _rows(store: Store, spec: Spec, seqs: list[int]) -> Iterator[dict[str, Any]]:
+    """Each row's place in the log is added to `seqs`."""
     listed = {*(spec.features or ()), *groups_of(spec)}
     # A feature that the spec lists keeps its name, which is how `evaluate` finds it.
     own = {key: PREFIX + key if key in listed and key not in ("action", "probability") else key for key in LOG_COLUMNS}
@@ -99,6 +108,7 @@ def _rows(store: Store, spec: Spec) -> Iterator[dict[str, Any]]:
         offer = offer_of(record, actions)
         row |= offer_columns(offer.pop("among", actions), **offer)
         row |= {name: record["outcomes"].get(name) for name in outcomes}
+        seqs.append(events[0].seq)
         yield row | {FAILED: record["failed"]}
 
 

@@ -79,6 +79,12 @@ class Store(ABC):
                 return
             after = rows[-1][0]
 
+    def whole_from(self) -> int:
+        """The first event after the last one that was trimmed. Events are numbered without gaps."""
+        follows = "SELECT 1 FROM {events} AS earlier WHERE earlier.seq = later.seq - 1"
+        rows = self._run(f"SELECT seq FROM {{events}} AS later WHERE NOT EXISTS ({follows}) ORDER BY seq DESC LIMIT 1")
+        return int(rows[0][0]) if rows else 1
+
     def decisions(self, ids: Collection[str]) -> dict[str, list[Event]]:
         """The events of each of these decisions that exists, oldest first."""
         found = defaultdict(list)
