@@ -93,7 +93,7 @@ def gateway(tmp_path_factory, providers):
 class Gateway:
     def __init__(self, service, proxy):
         self.service, self.url, self._spend = service, proxy.url, proxy.log.with_name("spend.jsonl")
-        self.process = proxy.process
+        self.process, self.log = proxy.process, proxy.log
         self.bandits = {name: Client(service.url, name) for name in ("router", "spare", "manual")}
         # A connection for each request, so that both workers get some.
         self.http = httpx.Client(limits=httpx.Limits(max_keepalive_connections=0), timeout=120, trust_env=False)
@@ -165,9 +165,41 @@ def test_cost_and_latency_are_reported_for_streams_too(gateway):
 
 def test_an_empty_budget_is_a_429_and_is_asked_once(gateway):
     before = gateway.bandits["router"].status().refusals
-    with pytest.raises(openai.RateLimitError, match="tightrope: the budget has too little left"):
+    with pytest.raises(openai.RateLimitError, match="tightrope: your own budget has too little left"):
         gateway.ask_when_up("broke", "hello")
     assert gateway.bandits["router"].status().refusals == before + 1
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_429_says_whose_budget_is_spent_and_when_it_renews(gateway, stream):
+    bandit, team = Client(gateway.service.url, "manual"), f"spent-{stream}"
+    gateway.ask_when_up(team, "hello", model="manual")
+    logged = len(gateway.log.read_text())
+
+    def refused(who):
+        with pytest.raises(openai.RateLimitError) as refusal:
+            gateway.ask_when_up(who, "hello", model="manual", stream=stream)
+        renewal = time.time() + int(refusal.value.response.headers["retry-after"])
+        assert renewal == pytest.approx(bandit.status().constraints[0].renews, abs=60)
+        return re.search(r"tightrope: (\D*) too little left for this request; try again", str(refusal.value))[1]
+
+    bandit.adjust("tenants", 5, key=team)
+    assert refused(team) == "your own budget has"
+    for path, body in (
+        ("messages", {"messages": [{"role": "user", "content": "hello"}], "max_tokens": 50}),
+        ("responses", {"input": "hello", "max_output_tokens": 50}),
+    ):
+        body |= {"model": "manual", "stream": stream}
+        reply = gateway.http.post(f"{gateway.url}/v1/{path}", json=body, headers={"Authorization": f"Bearer sk-{team}"})
+        assert reply.status_code == 503 or (reply.status_code, "try again in" in reply.text) == (429, True)
+        assert "retry-after" in reply.headers or path == "messages"  # where LiteLLM drops an error's headers
+    bandit.adjust("usd", 50)
+    assert (refused("bystander"), refused(team)) == (
+        "the shared budget has",
+        "your own budget and the shared budget have",
+    )
+    bandit.adjust("usd", -50)
+    assert "raise _refusal" not in gateway.log.read_text()[logged:]  # as a traceback would have it
 
 
 @pytest.mark.parametrize("stream", [False, True])

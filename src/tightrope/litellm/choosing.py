@@ -12,6 +12,7 @@ from tightrope.litellm.attempts import Attempt
 from tightrope.litellm.deployments import Deployment, Unusable
 from tightrope.litellm.requests import Request
 from tightrope.litellm.route import STATUS_LIFETIME, Route, logger
+from tightrope.litellm.shortfall import Shortfall
 from tightrope.service.client import ServiceUnavailable
 
 Entry = dict[str, Any]  # a deployment as LiteLLM lists it
@@ -56,7 +57,11 @@ class Chooser:
                 return await self.route.decide(context, _bounds(untried))
             except BudgetExhausted:
                 pass
-        return await self.route.decide(context, _bounds(offer))
+        try:
+            return await self.route.decide(context, _bounds(offer))
+        except BudgetExhausted:
+            budgets = await self.route.budgets_for(context["tenant"])
+            raise Shortfall(budgets, min(_bounds(offer).values()), time.time()) from None
 
     async def _offer(
         self, request: Request, entries: list[Entry], router: Any, actions: list[Any], quiet: bool = False

@@ -14,7 +14,6 @@ import litellm
 from litellm.integrations.custom_logger import CustomLogger
 from litellm.litellm_core_utils.logging_worker import GLOBAL_LOGGING_WORKER
 
-from tightrope._utils.errors import BudgetExhausted
 from tightrope._utils.validation import unknown
 from tightrope.litellm.attempts import Attempt
 from tightrope.litellm.choosing import Chooser, Entry
@@ -22,6 +21,7 @@ from tightrope.litellm.deployments import Unusable
 from tightrope.litellm.options import Options
 from tightrope.litellm.requests import Request, metadata_of
 from tightrope.litellm.route import Route
+from tightrope.litellm.shortfall import Shortfall
 from tightrope.service.client import ServiceError
 
 HEADER = "x-tightrope-decision"
@@ -72,7 +72,7 @@ class Plugin(CustomLogger):  # type: ignore[misc]
         entries = await _after_later_filters(router, model, healthy_deployments, messages, arguments)
         try:
             attempt, chosen = await self._choosers[name].choose(Request(messages, arguments), entries, router)
-        except (BudgetExhausted, ServiceError, Unusable, ValueError) as error:
+        except (Shortfall, ServiceError, Unusable, ValueError) as error:
             raise _refusal(error, model) from None
         attempt.earlier_tries = metadata_of(arguments).get("request_retry_count")
         _choice.set((attempt, {entry["model_info"]["id"] for entry in chosen}))
@@ -187,14 +187,15 @@ async def _after_later_filters(
 
 def _refusal(error: Exception, model: str) -> Exception:
     kinds = {
-        BudgetExhausted: litellm.RateLimitError,
+        Shortfall: litellm.RateLimitError,
         ServiceError: litellm.ServiceUnavailableError,
         Unusable: litellm.InternalServerError,
         ValueError: litellm.BadRequestError,
     }
     kind = next(theirs for ours, theirs in kinds.items() if isinstance(error, ours))
-    # The amounts in a budget's own message are other callers' business too.
-    words = "the budget has too little left for this request" if isinstance(error, BudgetExhausted) else error
-    refusal: Any = kind(message=f"tightrope: {words}", llm_provider="tightrope", model=model)
+    # The proxy logs a 4xx without a traceback if it names no provider.
+    refusal: Any = kind(message=f"tightrope: {error}", llm_provider="", model=model)
+    if isinstance(error, Shortfall) and error.retry_after:
+        refusal.headers = {"retry-after": str(error.retry_after)}
     refusal.num_retries = 0  # the Router would only get the same answer
     return refusal  # type: ignore[no-any-return]

@@ -66,6 +66,14 @@ class Route:
                 self._begin_outage(error)
             raise
 
+    async def budgets_for(self, tenant: str) -> list[Any]:
+        """The budgets as they now stand for a tenant, or none if the service does not say."""
+        key = tenant if any(budget.by == "tenant" for budget in self._budgets()) else None
+        try:
+            return _on_cost(await self._client.status(key))
+        except (ServiceError, ValueError):
+            return []
+
     def learn(self, decision: Decision, measured: Mapping[str, float]) -> None:
         """Reports wait a moment for company, so that they share a request and do not hold up the caller's reply."""
         if outcomes := self._wanted(measured):
@@ -127,8 +135,7 @@ class Route:
         return {name: outcomes[name] for name in self._outcomes() if name in outcomes}
 
     def _budgets(self) -> list[Any]:
-        constraints = self._status.constraints if self._status else []
-        return [each for each in constraints if each.kind == "budget" and each.outcome == COST]
+        return _on_cost(self._status) if self._status else []
 
     async def _withdraw(self, id: str, may_arrive: bool = True) -> None:
         try:
@@ -163,3 +170,7 @@ class Route:
         self._reports.add(task)
         task.add_done_callback(self._reports.discard)
         return task
+
+
+def _on_cost(status: Status) -> list[Any]:
+    return [each for each in status.constraints if each.kind == "budget" and each.outcome == COST]
