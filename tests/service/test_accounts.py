@@ -105,4 +105,9 @@ def test_the_status_the_metrics_and_the_page_stay_small_with_many_keys(start):
     samples = {(each.name, *sorted(each.labels.values())): each.value for one in families for each in one.samples}
     assert samples["tightrope_constraint_keys", "demo", "each", "exhausted"] == 1
     assert samples["tightrope_nearest_key_level", "demo", "each", "t77"] == 40
-    assert "each: 1 used up. Affected: t77. A separate limit for each tenant, with 3,000 in use." in texts[2]
+    assert "The tenant t77 has used up its limit (each)." in texts[2]
+    service.client.adjust("each", 50, key="t1")
+    assert "t1 has gone over its limit, and t77 has used up its limit (each)." in service.http.get(service.url).text
+    for n in 2, 3:
+        service.client.adjust("each", 50 - n, key=f"t{n}")
+    assert "t1, t2 and t3 have gone over their limits, and 1 more is in trouble" in service.http.get(service.url).text

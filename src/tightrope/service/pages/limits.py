@@ -15,6 +15,12 @@ _VERDICTS = {
     "infeasible": ("Cannot be kept", "bad"),
     "exhausted": ("Used up", "bad"),
 }
+_TROUBLES = {  # by a key's verdict, what is said of one key and of several
+    "Overspent": ("has gone over its limit", "have gone over their limits"),
+    "Used up": ("has used up its limit", "have used up their limits"),
+    "Not kept": ("is outside its limit", "are outside their limits"),
+    "Cannot be kept": ("has a limit that cannot be kept", "have limits that cannot be kept"),
+}
 _NAMED = 3  # keys in a headline
 _ON_PACE = 0.05  # of a budget's total, on either side of the plan
 
@@ -27,6 +33,7 @@ class Card:
     headline: str
     notes: list[str] = field(default_factory=list)
     brief: str = ""  # the headline, for a list of keys
+    alert: str = ""  # what the top of the page says if the tone is not good
     used: float | None = None  # this and the next are fractions of a budget
     planned: float | None = None
     nearest: list["Card"] = field(default_factory=list)
@@ -37,6 +44,7 @@ def card(state: dict[str, Any], constraint: Any, timeline: Timeline) -> Card:
     if state["keys"] is not None:
         return _keyed(state, constraint, timeline.end)
     made = _single(state["name"], state, constraint, timeline.end)
+    made.alert = f"{made.name}: {made.verdict.lower()}. {made.headline}"
     title = "Spent and reserved" if state["kind"] == "budget" else "Level since the start"
     made.chart = timeline.limit(state["name"], title, _form(state))
     return made
@@ -111,12 +119,23 @@ def _keyed(state: dict[str, Any], constraint: Any, now: float) -> Card:
     if troubles:
         verdict, count = max(troubles.items(), key=lambda item: item[1])
         made.verdict, made.tone = f"{count:,} {verdict}", "warn"
-        named = [each.name for each in made.nearest if each.tone == "bad"][:_NAMED]
-        more = " and others" * (sum(troubles.values()) > len(named))
-        made.headline = f"Affected: {', '.join(named)}{more}. {headline}" if named else headline
+        words = _in_trouble(made.nearest, sum(troubles.values()), constraint.by)
+        made.headline, made.alert = f"{words}. {headline}", f"{words} ({made.name})."
     if any(each.verdict == "Overspent" for each in made.nearest) or set(troubles) - {"used up"}:
         made.tone = "bad"
     return made
+
+
+def _in_trouble(nearest: list[Card], count: int, by: str) -> str:
+    named = [each for each in nearest if each.verdict in _TROUBLES][:_NAMED]
+    clauses = []
+    for verdict, (of_one, of_several) in _TROUBLES.items():
+        if names := [each.name for each in named if each.verdict == verdict]:
+            *others, last = names
+            clauses.append(f"{', '.join(others)} and {last} {of_several}" if others else f"{last} {of_one}")
+    if (rest := count - len(named)) > 0:
+        clauses.append(f"{rest:,}{' more' * bool(named)} {'is' if rest == 1 else 'are'} in trouble")
+    return f"The {by} " * (count == len(named) == 1) + ", and ".join(clauses)
 
 
 def _each(constraint: Any) -> str:

@@ -101,7 +101,7 @@ def _fill(section: Section, view: View) -> None:
     section.charts = [chart for chart in (timeline.traffic(), timeline.objective(status["objective"])) if chart]
     for each in section.cards:
         if each.tone != "good":
-            section.troubles.append((each.tone, f"{each.name}: {each.verdict.lower()}. {each.headline}"))
+            section.troubles.append((each.tone, each.alert))
     decided, refused, fell_back = (_in_last_hour(view, key) for key in ("decisions", "refusals", "fallbacks"))
     if refused:
         section.troubles.append(("bad", f"{counted(refused, 'request')} refused in the last hour, for lack of budget."))
