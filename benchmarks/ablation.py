@@ -1,89 +1,147 @@
-"""Leave out each part of the default bandit in turn, and show the share of the reward that is lost."""
+"""Leave out each rule of the default bandit in turn, and show by what factor the regret grows."""
 
 import argparse
+import json
 import math
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
 import polars as pl
+from informed import informed
 from problems import Problem, catalogue
 from threadpoolctl import threadpool_limits
 
 import tightrope as tr
+from tightrope._jit.cache import DiskCache
+from tightrope._jit.compiling import inlined
+from tightrope.bandit.constraints.budget import single
+from tightrope.bandit.inputs import topics
+from tightrope.bandit.models import overall
 from tightrope.bandit.models.basis import nystroem, selection
-from tightrope.bandit.models.bayes import neighbours, refit, regression, renewal, schedule
+from tightrope.bandit.models.bayes import drift, model, neighbours, refit, regression, renewal, schedule, update
+from tightrope.bandit.models.forest import fit
+from tightrope.bandit.pacing import affordable, reservations
+from tightrope.bandit.policies import auto
 
-WITHOUT = {
+FLOOR = 0.005  # a regret below this is noise
+STANDARD = (
+    *("linear", "nonlinear", "sparse", "clicks", "sales", "llm", "mmlu", "auctions", "pendigits", "covertype"),
+    *("census", "auctions-in-order", "text-11-seasons"),
+)
+
+IN_PYTHON = {
     "Kernel features": (renewal, {"add_kernel": lambda *_: None}),
+    "More of them where they are of use": (renewal, {"_MANY_FEATURES": renewal._FEW_FEATURES}),
     "Stretching along known slopes": (nystroem, {"_RELEVANT": 0}),
     "A finer kernel in few dimensions": (nystroem, {"_FINER": 0}),
     "Trees": (schedule, {"trees_are_due": lambda model, _: np.zeros(len(model.outcomes), bool)}),
+    "Young trees at every refit": (schedule, {"_YOUNG": 0}),
+    "More trust in trees than their slope": (fit, {"_BOOST": 1}),
     "Ranks of skewed numbers": (selection, {"_SKEWED": math.inf, "_HEAVY_TAILED": math.inf}),
     "Fitted priors": (regression, {"_likeliest": lambda *_: np.ones(regression.KINDS)}),
+    "Solving again after a tight prior": (regression, {"_MOST_PASSES": 1}),
     "Sharing": (regression, {"_ALIKE": math.inf}),
     "The test for whether to share": (regression, {"_ALIKE": -math.inf}),
     "Log-odds": (refit, {"_relink": lambda *_: False}),
     "Change": (refit, {"_forget": lambda *_: None}),
     "Neighbours": (neighbours, {"_FEWEST": math.inf}),
+    "Room for new topics": (topics, {"_SHRINK": 0}),
     "Optimism that follows the time left": (tr.AutoOptimistic3, {"tapers": False}),
     "Optimism about costs": (tr.AutoOptimistic3, {"cost_optimism": 0.0}),
 }
+COMPILED = {
+    "Leaves that go on learning": (update, {"add_error": inlined(lambda forest, i, arm, error, hessian: None)}),
+    "The allowance for a chosen action": (drift, {"_FAVOUR": 0.0}),
+    "Price cuts": (drift, {"_DROP": 0.0}),
+    "Rare gains": (model, {"rarity_of": inlined(lambda third, variance: 0.0)}),
+    "Wild values": (overall, {"_FENCE": 1e100}),
+    "The floor under a cost's bound": (reservations, {"_FLOOR_DOUBT": 1e9}),
+    "Narrower widths during trials": (single, {"narrow_widths": inlined(lambda costs, round: None)}),
+    "Less exploring of dear actions": (affordable, {"_EXPLORING": 1e9}),
+    "Steps that grow with the price": (auto, {"_STEP_OF_PRICE": 0.0}),
+    "Longer early steps": (auto, {"_EARLY_STEP": 0.0}),
+    "Longer steps for errors of one sign": (auto, {"_LONGEST_STEP": 1.0}),
+    "More weight on recent errors": (auto, {"_RECENCY": 1.0}),
+    "Arrears that act at once": (auto, {"_MOST_PUSH": 0.0}),
+}
 
 
-def bidding(table: pl.DataFrame, bids: np.ndarray, rate: float) -> Problem:
-    won = table.select("price").to_numpy() < bids
-    return Problem(table.select("pctr"), *(won * table.select(name).to_numpy() for name in ("pctr", "price")), (rate,))
-
-
-def runs(data: Path, seeds: int) -> Iterator[tuple[str, list[Problem]]]:
-    """Each problem, with its rows in the order of each run."""
-    for name in ("nonlinear", "sales", "llm", "pendigits", "covertype", "census"):
-        problem = catalogue(data)[name]()
-        yield name, [problem.shuffled(seed, 6000) for seed in range(seeds)]
+def cases(data: Path) -> Iterator[tuple[str, Problem, int, float]]:
+    """A name, a problem, the delay of its reports, and the informed policy's reward at its first budget."""
+    kept = json.loads(Path(__file__).with_name("peers.json").read_text())
+    problems = {name: catalogue(data)[name]() for name in STANDARD}
+    references = {name: kept[f"{name} {problem.rates[0]:g} informed"] for name, problem in problems.items()}
+    yield from ((name, problem, 0, references[name]) for name, problem in problems.items())
+    yield "mmlu, 300 late", problems["mmlu"], 300, references["mmlu"]
+    llm = problems["llm"]
+    wild = np.where(np.arange(len(llm.reward))[:, None] % 2000 == 0, -9999, llm.reward)
+    yield "llm, wild scores", replace(llm, reward=wild, expected=llm.worth), 0, references["llm"]
 
     table = pl.read_parquet(data / "eleven_models.parquet")
     outcomes = (table.select(f"^{name}:.*$").to_numpy().astype(float) for name in ("quality", "usd"))
-    eleven = Problem(table.select("source", "prompt_chars"), *outcomes, (2.5e-4,))
-    yield "11 models", [eleven.shuffled(seed, 3000) for seed in range(seeds)]
+    eleven = Problem(table.select("source", "prompt_chars"), *outcomes, (2.5e-4,)).shuffled(0, 6000)
+    late = np.arange(len(llm.cost)) >= len(llm.cost) // 2
+    cut = replace(llm, cost=llm.cost / np.where(np.outer(late, [0, 1, 0]), 10, 1), time=late, eras=2)
+    table = pl.read_parquet(data / "auctions.parquet")[:10_000]
+    won = table.select("price").to_numpy() < np.arange(0, 301, 5)
+    bids = Problem(table.select("pctr"), *(won * table.select(name).to_numpy() for name in ("pctr", "price")), (3,))
+    more = {"11 models": eleven, "few scores": replace(eleven, scored=0.1), "a price cut": cut, "61 bids": bids}
+    yield from ((name, problem, 0, informed(problem)[0]) for name, problem in more.items())
 
-    table = pl.read_parquet(data / "auctions.parquet")
-    yield "auctions in order", [bidding(table[30_000:70_000], np.array([0, 8, 16, 32, 64, 128]), 4)] * seeds
-    many = bidding(table[:10_000], np.arange(0, 301, 5), 3)
-    yield "61 bids", [many.shuffled(seed) for seed in range(seeds)]
 
-
-def earned(problem: Problem, seed: int) -> float:
-    rounds, actions = problem.reward.shape
+def earned(problem: Problem, delay: int, seed: int) -> float:
+    (rounds, actions), (order, scored) = problem.reward.shape, problem.run(seed)
     budget = tr.Budget("cost", problem.rates[0] * rounds)
     bandit = tr.Bandit(range(actions), constraints=[budget], horizon=rounds, seed=seed)
-    chosen = bandit.replay(problem.features, {"reward": problem.reward, "cost": problem.cost}).actions
-    return float(problem.worth[np.arange(rounds), chosen][chosen >= 0].sum())
+    outcomes = {"reward": np.where(scored[:, None], problem.reward[order], np.nan), "cost": problem.cost[order]}
+    chosen = bandit.replay(problem.features[order], outcomes, delay=delay).actions
+    return float(problem.worth[order, chosen][chosen >= 0].sum())
+
+
+def log_regrets(problems: list[tuple], rule: str | None, seeds: int) -> tuple[np.ndarray, np.ndarray]:
+    """For each problem, with its standard error. It needs a process of its own, as compiled code keeps its constants."""
+    if rule:
+        owner, changes = (IN_PYTHON | COMPILED)[rule]
+        patch.multiple(owner, **changes).start()
+    if rule in COMPILED:
+        patch.object(DiskCache, "_folders", lambda _: []).start()
+    with threadpool_limits(1):
+        lost = [[1 - earned(*case, seed) / best for seed in range(seeds)] for _, *case, best in problems]
+    mean = np.maximum(np.mean(lost, 1), FLOOR)
+    return np.log(mean), np.std(lost, 1, ddof=1) / math.sqrt(seeds) / mean
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("rules", nargs="*", default=[""], metavar="START", help="the rules whose names start so")
+    parser.add_argument("--data", type=Path, required=True, help="the folder of the files named in problems.py")
     parser.add_argument(
-        "--data", type=Path, required=True, help="the folder of the files named here and in problems.py"
+        "--seeds", type=int, default=10, help="for each rule; the whole bandit gets three times as many"
     )
-    parser.add_argument("--seeds", type=int, default=6)
     options = parser.parse_args()
-    problems = dict(runs(options.data, options.seeds))
+    problems = list(cases(options.data))
+    rules = [rule for rule in IN_PYTHON | COMPILED if rule.startswith(tuple(options.rules))]
+    print("| Left out | Regret grows by | Most clearly on | There by |\n|---|--:|---|--:|")
+    with ProcessPoolExecutor(2, max_tasks_per_child=1) as pool:
+        results = pool.map(
+            partial(log_regrets, problems), [None, *rules], [3 * options.seeds, *[options.seeds] * len(rules)]
+        )
+        whole, whole_error = next(results)
+        for rule, (without, error) in zip(rules, results, strict=True):
+            growth, error = without - whole, np.hypot(error, whole_error)
+            worst = np.argmax(growth - 2 * error)
+            mean, there = factor(growth.mean(), np.linalg.norm(error) / len(error)), factor(growth[worst], error[worst])
+            print(f"| {rule} | {mean} | {problems[worst][0]} | {there} |", flush=True)
 
-    def rewards() -> np.ndarray:
-        return np.array([[earned(run, seed) for seed, run in enumerate(each)] for each in problems.values()])
 
-    whole = rewards()
-    print("| Left out | Reward lost, % | Most lost on | There, % |\n|---|--:|---|--:|")
-    for name, (owner, changes) in WITHOUT.items():
-        with patch.multiple(owner, **changes):
-            loss = 100 * (whole - rewards()) / whole.mean(1, keepdims=True)
-        mean, error = loss.mean(1), loss.std(1, ddof=1) / math.sqrt(options.seeds)
-        worst, overall = np.argmax(mean - error), f"{mean.mean():.1f} ± {np.linalg.norm(error) / len(error):.1f}"
-        print(f"| {name} | {overall} | {list(problems)[worst]} | {mean[worst]:.1f} ± {error[worst]:.1f} |", flush=True)
+def factor(logarithm: float, error: float) -> str:
+    return f"{math.exp(logarithm):.2f} ± {error * math.exp(logarithm):.2f}"
 
 
 if __name__ == "__main__":
-    with threadpool_limits(1):
-        main()
+    main()

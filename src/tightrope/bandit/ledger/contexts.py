@@ -13,7 +13,7 @@ from tightrope.bandit.ledger.records import Records, position
 from tightrope.bandit.round import Observation
 
 GONE, PACKED = -1, -2  # in place of a slot
-_EXACT_CELLS = 2**23  # numbers kept exactly; where scores are rare, older rows are packed to bound the memory
+_EXACT_CELLS = 2**21  # numbers kept exactly; where scores are rare, older rows are packed to bound the memory
 
 
 class Pack(Stored):

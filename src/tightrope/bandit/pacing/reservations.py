@@ -18,6 +18,7 @@ _ZEROS = 3  # fewer may only be failed calls
 SETTLED = 30  # costs, after which an action whose cost has never varied is believed
 _SELDOM = 200  # with fewer costs an action has not shown its tail, and may have one like the others'
 _MOST_SKEW = 20.0
+_FLOOR_DOUBT = 3.0  # costs, after which the floor is half of the lowest
 _SURPRISE = 2.0  # times its largest recent error by which a prediction may be low
 _CAUTION = 0.02  # the share of a total that may be kept free for a cost like none of the recent ones
 FADE_EVERY, _FADE = 64, 0.96  # requests, and what is then left of a peak's height: half after about a thousand
@@ -110,13 +111,13 @@ def is_free(costs: Costs, round: Round, a: int) -> bool:
 def observe(costs: Costs, arm: int, cost: float, predicted: float) -> None:
     moments = costs.moments
     count, was_unknown = moments.count[arm], is_unknown(costs, arm)
-    lowest = min(cost, costs.floor[arm] * (1 + 3 / count)) if count else cost
+    lowest = min(cost, costs.floor[arm] * (1 + _FLOOR_DOUBT / count)) if count else cost
     counted = add_value(moments, arm, cost)
     count = moments.count[arm]
     miss = counted - (moments.mean[arm] if was_unknown or math.isnan(predicted) else predicted)
     costs.bias[arm], costs.residual[arm] = running(costs.bias[arm], costs.residual[arm], miss, 1 / count)
     costs.surprise[arm] = max(costs.surprise[arm], cost - (0.0 if math.isnan(predicted) else predicted))
-    costs.floor[arm] = max(lowest, 0.0) / (1 + 3 / count)
+    costs.floor[arm] = max(lowest, 0.0) / (1 + _FLOOR_DOUBT / count)
     costs.second[arm] = max(costs.second[arm], min(cost, costs.highest[arm]))
     costs.highest[arm], costs.peak[arm] = max(costs.highest[arm], cost), max(costs.peak[arm], cost)
     _summarise(costs, arm)

@@ -20,6 +20,7 @@ _EARLY_ROUNDS = 25.0
 _RECENCY = 3.0  # the squared errors are in effect averaged over the last 1 / this of the rounds
 _BIAS_ROUNDS, _BIAS_GAIN, _LONGEST_STEP = 30.0, 10.0, 8.0  # for errors that keep one sign
 _FRESH_AGE = 10.0
+_MOST_PUSH = 1.0  # of the arrears on the logarithm of the price
 
 
 class AutoOptimistic3(Policy):
@@ -79,7 +80,7 @@ def _move_price(policy: AutoOptimistic3, round: Round, r: int) -> None:
         queue, policy.age[r] = round.ceiling[r] / scale, min(age, _FRESH_AGE)  # start afresh once it can be met
     policy.queue[r], policy.last_error[r] = queue, error
     # Arrears also act at once, which damps the swings of the queue.
-    push = math.exp(min(max(round.arrears[r] / unit, -1.0), 1.0))
+    push = math.exp(min(max(round.arrears[r] / unit, -_MOST_PUSH), _MOST_PUSH))
     round.price[r] = min(queue * scale * push, round.ceiling[r])
 
 

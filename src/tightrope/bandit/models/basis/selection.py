@@ -12,7 +12,7 @@ from tightrope.bandit.models.history import Sample
 
 _LEVELS = np.linspace(-2.5, 2.5, 21)
 _QUANTILES = [NormalDist().cdf(level) for level in _LEVELS]
-_MOST_LABELS = 256
+_MOST_LABELS, _RARE = 256, 0.001  # of a key; the share of the rows below which a label is not worth a term
 _MOST_PAIRS = 256
 _ENOUGH = 2048  # rows for the costlier statistics
 _SKEWED, _HEAVY_TAILED = 0.7, 6.0  # the skewness or kurtosis, beyond chance, at which a column's rank is a term too
@@ -95,7 +95,7 @@ def _choose_labels(basis: Basis, x: np.ndarray, columns: np.ndarray) -> None:
     for column in columns:
         codes, counts = np.unique(x[~np.isnan(x[:, column]), column], return_counts=True)
         order = np.argsort(-counts, kind="stable")[:_MOST_LABELS]
-        if len(kept := np.sort(codes[order][(counts[order] > 1) & (counts[order] < len(x))])):
+        if len(kept := np.sort(codes[order][(counts[order] > max(_RARE * len(x), 1)) & (counts[order] < len(x))])):
             chosen[column] = kept
     basis.label_column = np.array(list(chosen), int)
     basis.label_start = np.cumsum([0, *map(len, chosen.values())])
