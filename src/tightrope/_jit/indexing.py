@@ -8,6 +8,7 @@ from typing import Any
 from llvmlite import ir
 from numba.core import analysis, cgutils, lowering, types
 from numba.core.types.containers import BaseTuple
+from numba.np.numpy_support import as_dtype
 
 
 class Lower(lowering.Lower):  # type: ignore[misc]
@@ -55,7 +56,7 @@ class Lower(lowering.Lower):  # type: ignore[misc]
 
 
 def array_at(context: Any, builder: Any, kind: Any, address: Any, shape: list[Any]) -> Any:
-    sizes = [cgutils.intp_t(context.get_abi_sizeof(address.type.pointee))]
+    sizes = [cgutils.intp_t(as_dtype(kind.dtype).itemsize)]
     count = shape[-1]
     for length in shape[-2::-1]:
         sizes.insert(0, builder.mul(count, sizes[-1]))

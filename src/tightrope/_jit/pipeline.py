@@ -15,7 +15,7 @@ from numba.core.compiler_machinery import register_pass
 
 from tightrope._jit.indexing import Lower
 
-_UNUSED = untyped_passes.InlineClosureLikes, typed_passes.NopythonRewrites
+_UNUSED = untyped_passes.InlineClosureLikes, typed_passes.InlineOverloads, typed_passes.NopythonRewrites
 
 
 class _Part(JITCodeLibrary):  # type: ignore[misc]

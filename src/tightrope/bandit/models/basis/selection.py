@@ -11,7 +11,7 @@ from tightrope.bandit.models.basis.expansion import COMPONENT, CONSTANT, FLAG, L
 from tightrope.bandit.models.history import Sample
 
 _LEVELS = np.linspace(-2.5, 2.5, 21)
-_QUANTILES = [NormalDist().cdf(level) for level in _LEVELS]
+_QUANTILES = np.array([NormalDist().cdf(level) for level in _LEVELS])
 _MOST_LABELS, _RARE = 256, 0.001  # of a key; the share of the rows below which a label is not worth a term
 _MOST_PAIRS = 256
 _ENOUGH = 2048  # rows for the costlier statistics
@@ -26,7 +26,7 @@ def linear_basis(sample: Sample, layout: Layout, most: int) -> Basis:
     basis.usual = np.array([np.fmin.reduce(x), np.fmax.reduce(x)])
     present = (~np.isnan(x)).mean(0)
     basis.number_column = np.flatnonzero(~layout.labels & (basis.usual[0] < basis.usual[1]))
-    _standardise(basis, x[-_ENOUGH:] if (present == 1).all() else x)
+    _standardise(basis, x if np.isnan(x[-_ENOUGH:]).any() else x[-_ENOUGH:])
     basis.flag_column = np.flatnonzero(~layout.labels & (present > 0) & (present < 1))
     basis.flag_missing = present[basis.flag_column] > 0.5
     _choose_labels(basis, x, np.flatnonzero(layout.labels))
@@ -80,12 +80,12 @@ def _standardise(basis: Basis, x: np.ndarray) -> None:
     skew, kurtosis = (squares * z).sum(0) / count / deviation**3, (squares**2).sum(0) / count / deviation**4
     chance = np.sqrt(6 / count)
     skewed = np.flatnonzero((abs(skew) > _SKEWED + 2 * chance) | (kurtosis > _HEAVY_TAILED + 4 * chance))
-    skewed = skewed[[len(np.unique(x[present[:, i], i])) > 3 for i in skewed]]
-    basis.rank_column = basis.number_column[skewed]
-    basis.knots, basis.scores = np.zeros((2, len(skewed), len(_LEVELS)))
-    for row, i in enumerate(skewed):
-        values = x[present[:, i], i]
-        knots = basis.knots[row] = np.quantile(values, _QUANTILES)
+    ordered = {i: np.sort(x[present[:, i], i]) for i in skewed.tolist()}
+    ordered = {i: values for i, values in ordered.items() if np.count_nonzero(np.diff(values)) > 2}
+    basis.rank_column = basis.number_column[list(ordered)]
+    basis.knots, basis.scores = np.zeros((2, len(ordered), len(_LEVELS)))
+    for row, values in enumerate(ordered.values()):
+        knots = basis.knots[row] = np.interp(_QUANTILES * (len(values) - 1), np.arange(len(values)), values)
         scores = np.interp(values, knots, _LEVELS)
         basis.scores[row] = (_LEVELS - scores.mean()) / max(scores.std(), 0.3)
 
