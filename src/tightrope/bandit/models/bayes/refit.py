@@ -21,7 +21,7 @@ from tightrope.bandit.models.bayes.regression import Posterior, Regression
 from tightrope.bandit.models.bayes.state import ACCUMULATE, GROW, REVIEW, SOLVE, BayesState
 from tightrope.bandit.models.bayes.sufficient_stats import accumulate, discount, errors, fade, fitted, pending_places
 from tightrope.bandit.models.bayes.update import noise
-from tightrope.bandit.models.forest.fit import grow_arm, judge
+from tightrope.bandit.models.forest.fit import FEWEST_ROWS, grow_arm, judge
 from tightrope.bandit.models.forest.predict import Forest
 from tightrope.bandit.models.history import History, Sample
 from tightrope.bandit.models.overall import Overall
@@ -231,17 +231,18 @@ def _posterior(model: BayesState, i: int) -> tuple[Posterior, np.ndarray]:
 
 
 def _grow(model: BayesState) -> int:
-    """The trees of the next arm, and of as many more as have few rows between them."""
+    """Replace the trees of the next arm that has or may have any, and of as many more as have few rows between them."""
     history, forest, first = model.history, model.forest, model.task - GROW
     places = history.places()
     places = places[(history.weight[places][:, forest.growing] > _FADED).any(1)]
     arm = history.arm.take(places)
-    counts = np.minimum(np.bincount(arm, minlength=model.arms)[first:], schedule.TREE_ROWS)
-    stop = first + max(int(((counts + _FIXED_TREE_COST).cumsum() <= schedule.TREE_ROWS).sum()), 1)
-    for each in range(first, stop):
+    counts = np.minimum(np.bincount(arm, minlength=model.arms), schedule.TREE_ROWS)
+    waiting = first + np.flatnonzero(((counts >= FEWEST_ROWS) | forest.squares.any(0))[first:])
+    taken = max(int(((counts[waiting] + _FIXED_TREE_COST).cumsum() <= schedule.TREE_ROWS).sum()), 1)
+    for each in waiting[:taken].tolist():
         _grow_trees(model, each, history.at(places[arm == each][-schedule.TREE_ROWS :]))
-    if stop < model.arms:
-        return GROW + stop
+    if len(waiting) > taken:
+        return GROW + int(waiting[taken])
     judge(forest, history.rows)
     return REVIEW
 

@@ -8,7 +8,7 @@ from tightrope._jit.simd import aligned, padded
 from tightrope.bandit.models.forest.grow import grow
 from tightrope.bandit.models.forest.predict import ERROR, JUMP, Forest, firsts
 
-_FEWEST = 16  # rows, for an arm to have trees
+FEWEST_ROWS = 16  # for an arm to have trees
 _EXACT = 0.03  # errors this small beside the fit's own spread need none
 _PRIOR, _PRIOR_LOG_ODDS = 1.0, 0.25  # one row's hessian, which shrinks each leaf
 # Trees with a weak slope lower the squared error, but their noise costs more in wrong choices.
@@ -29,7 +29,7 @@ def grow_arm(forest: Forest, i: int, arm: int, terms: np.ndarray, errors: Errors
     """Replace the trees of one outcome and arm, and note how they do on rows that they have not seen."""
     rows = np.flatnonzero(~np.isnan(errors.error))
     error, hessian, nodes, unseen = errors.error[rows], errors.hessian[rows], forest.nodes[:0], np.zeros(len(rows))
-    if len(rows) >= _FEWEST and error.min() < 0 < error.max():
+    if len(rows) >= FEWEST_ROWS and error.min() < 0 < error.max():
         unit = 1.0 if errors.logistic else error.std()
         if errors.logistic or unit > _EXACT * errors.fit[rows].std():
             x, error = aligned(len(rows), padded(terms.shape[1])), error / unit
