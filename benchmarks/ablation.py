@@ -104,7 +104,7 @@ def earned(problem: Problem, delay: int, seed: int) -> float:
 
 
 def log_regrets(problems: list[tuple], rule: str | None, seeds: int) -> tuple[np.ndarray, np.ndarray]:
-    """For each problem, with its standard error. It needs a process of its own, as compiled code keeps its constants."""
+    """For each problem, with its standard error. It needs a new process, as compiled code keeps its constants."""
     if rule:
         owner, changes = (IN_PYTHON | COMPILED)[rule]
         patch.multiple(owner, **changes).start()
