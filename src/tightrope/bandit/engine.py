@@ -295,14 +295,4 @@ def decide(engine: Engine, now: float, plain: bool, to_come: int) -> tuple[int, 
     return number, records.action[at], records.probability[at], records.state[at] == FALLBACK, price
 
 
-@compiled
-def put_offer(
-    engine: Engine,
-    context: np.ndarray,
-    slots: np.ndarray,
-    columns: np.ndarray,
-    features: np.ndarray,
-    known: np.ndarray,
-    max_cost: np.ndarray,
-) -> None:
-    offer(engine, context, slots, columns, features, known, max_cost)
+put_offer = compiled(offer)

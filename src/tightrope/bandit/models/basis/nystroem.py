@@ -59,8 +59,7 @@ def _metric(basis: Basis, z: np.ndarray, targets: np.ndarray) -> np.ndarray:
     relevant = slopes @ slopes.T
     if (size := np.vdot(relevant, covariance)) > 1e-12:
         stretch = (1 - _RELEVANT) * stretch + _RELEVANT * relevant / size
-    values, vectors = np.linalg.eigh(stretch)
-    root = (vectors * np.sqrt(np.maximum(values, 0))).T
+    root = np.linalg.cholesky(stretch + 1e-9 * np.trace(stretch) * np.eye(len(stretch))).T
     variance, axes = np.linalg.eigh(root @ covariance @ root.T)
     kept = np.flatnonzero(variance > _NEGLIGIBLE * variance[-1])[::-1][:_DIMENSIONS]
     total = max(variance[kept].sum(), 1e-12)
