@@ -19,6 +19,7 @@ from threadpoolctl import threadpool_limits
 import tightrope as tr
 from tightrope._jit.cache import DiskCache
 from tightrope._jit.compiling import inlined
+from tightrope.bandit import estimates
 from tightrope.bandit.constraints.budget import single
 from tightrope.bandit.inputs import topics
 from tightrope.bandit.models import overall
@@ -36,7 +37,6 @@ STANDARD = (
 
 IN_PYTHON = {
     "Kernel features": (renewal, {"add_kernel": lambda *_: None}),
-    "More of them where they are of use": (renewal, {"_MANY_FEATURES": renewal._FEW_FEATURES}),
     "Stretching along known slopes": (nystroem, {"_RELEVANT": 0}),
     "A finer kernel in few dimensions": (nystroem, {"_FINER": 0}),
     "Trees": (schedule, {"trees_are_due": lambda model, _: np.zeros(len(model.outcomes), bool)}),
@@ -57,6 +57,7 @@ IN_PYTHON = {
 COMPILED = {
     "Leaves that go on learning": (update, {"add_error": inlined(lambda forest, i, arm, error, hessian: None)}),
     "The allowance for a chosen action": (drift, {"_FAVOUR": 0.0}),
+    "More optimism about an action's level": (estimates, {"_MOST_LEVEL_ERRORS": 0.0}),
     "Price cuts": (drift, {"_DROP": 0.0}),
     "Rare gains": (model, {"rarity_of": inlined(lambda third, variance: 0.0)}),
     "Wild values": (overall, {"_FENCE": 1e100}),

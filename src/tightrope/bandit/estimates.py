@@ -17,7 +17,9 @@ from tightrope.bandit.round import Round, lagrangian
 from tightrope.bandit.rows import Rows, terms
 
 _LAST_OPTIMISM = 0.1  # the share of it that is left at the horizon
-_MOST_ERRORS, _HALF_WAY = 1.9, 5.0  # of the objective's optimism; see `_optimism`
+# The objective's optimism: the most standard errors, and the ratio at which half of them apply. See `_optimism`.
+_MOST_ERRORS, _HALF_WAY = 1.9, 5.0
+_MOST_LEVEL_ERRORS, _LEVEL_HALF_WAY = 2.6, 16.0
 _PRIOR_TRIALS = 3.0
 _SLACK = 6.0  # an action contends within this many spreads of the objective, over the decisions so far
 
@@ -155,11 +157,14 @@ def _apply_known(estimates: Estimates, round: Round, start: int, stop: int) -> N
 def _optimism(estimates: Estimates, trials: float, width: float) -> float:
     """The standard errors to add to the objective, given its width in its own spreads.
 
-    As in MOSS, they grow with the values to come over those so far, so a few unlucky trials hide no action while
-    there is time to use it. "So far" is the geometric mean of the action's trials and what its width here is worth.
+    As in MOSS, they grow with the values to come over those so far, where "so far" is the geometric mean of the
+    action's trials and what its width here is worth. Its mean over all contexts gets more of them, so that a few
+    unlucky trials hide no action while there is time to use it.
     """
-    root = math.sqrt(estimates.to_come * min(width, _PRIOR_TRIALS**-0.5) / math.sqrt(trials + _PRIOR_TRIALS))
-    errors = max(_MOST_ERRORS * root / (root + _HALF_WAY), 0.0 if estimates.tapers else 1.0)
+    to_come, count = estimates.to_come, trials + _PRIOR_TRIALS
+    root = math.sqrt(to_come * min(width, _PRIOR_TRIALS**-0.5) / math.sqrt(count))
+    of_level = _MOST_LEVEL_ERRORS * to_come / ((to_come + _LEVEL_HALF_WAY * count) * max(width * math.sqrt(count), 1.0))
+    errors = max(_MOST_ERRORS * root / (root + _HALF_WAY), of_level, 0.0 if estimates.tapers else 1.0)
     return estimates.optimism * (estimates.hope if math.isnan(trials) else errors)
 
 

@@ -84,13 +84,26 @@ def narrow_widths(costs: Costs, round: Round) -> None:
 
 @routine
 def ration(costs: Costs, round: Round) -> None:
-    """Once some cost is known, hold back an action whose cost is not while it is on trial."""
+    """Once some cost is known, hold back an action whose cost is not while it is on trial.
+
+    That is for nothing if each of the others would reserve more.
+    """
     held, waiting, most = False, costs.open, round.t // _TRIAL_EVERY
     for a in range(len(waiting) if len(waiting) > 1 and costs.worst > 0 else 0):
-        if waiting[a] > most and round.allowed[a] and _is_untried(costs, round, a):
+        if waiting[a] > most and round.allowed[a] and _is_untried(costs, round, a) and not _is_safest(costs, round, a):
             round.left_out[a], held = ON_TRIAL, True
     if held:
         narrow(round)
+
+
+@routine
+def _is_safest(costs: Costs, round: Round, a: int) -> bool:
+    own = reservation(costs, round, a, 0.0, math.inf)[1]
+    for other in range(len(round.allowed) if own < math.inf else 0):
+        is_tried = round.allowed[other] and not _is_untried(costs, round, other)
+        if is_tried and reservation(costs, round, other, 0.0, math.inf)[1] <= own:
+            return False
+    return own < math.inf
 
 
 @routine

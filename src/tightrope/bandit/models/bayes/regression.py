@@ -54,11 +54,6 @@ class Regression(State):
         self.own, self.common = np.outer([_OWN, 1], np.ones(KINDS))  # prior variances, relative to a first guess
         self.cosine = _FIRST_COSINE  # the running mean cosine between two arms' slopes
 
-    @property
-    def is_informed(self) -> bool:
-        """Whether the outcome varies under some arm, so that the prior has been fitted to something."""
-        return bool(self.moments[:, -1, -1].any())
-
     def resize(self, arms: int) -> None:
         self.moments, self.count = grown(self.moments, arms, *self.moments.shape[1:]), grown(self.count, arms)
 

@@ -5,7 +5,6 @@ import math
 import numpy as np
 
 from tightrope.bandit.models.base import Layout
-from tightrope.bandit.models.basis.expansion import MEDIUM, ROUGH, SMOOTH
 from tightrope.bandit.models.basis.nystroem import add_kernel
 from tightrope.bandit.models.basis.selection import is_stale, linear_basis
 from tightrope.bandit.models.bayes import schedule
@@ -15,8 +14,7 @@ from tightrope.bandit.models.bayes.sufficient_stats import discount
 _ENTRIES = 16e6  # in all the covariances together
 _SMALLEST, _LARGEST = 8, 512
 _KERNEL_ROWS, _CONVERSION_ROWS = 768, 2048
-_MANY_FEATURES, _FEW_FEATURES = 64, 32  # kernel features: where they may be of use, and where they have not been
-_ENOUGH_TO_TELL, _OF_USE = 200, 1.2  # rows; prior variance
+_KERNEL_FEATURES = 32
 _ENOUGH_TO_SCALE = 512  # rows, where there are only numbers to standardise
 
 
@@ -36,7 +34,7 @@ def renew(model: BayesState) -> None:
     basis = linear_basis(history.kept, _layout(model), most)
     if model.curved and basis.linear > 1:
         x = history.spread_out(_KERNEL_ROWS).x
-        add_kernel(basis, basis.matrix(x), _beliefs(model, model.basis.matrix(x)), min(_kernel_size(model), most // 2))
+        add_kernel(basis, basis.matrix(x), _beliefs(model, model.basis.matrix(x)), min(_KERNEL_FEATURES, most // 2))
     if history.is_whole:
         for i, regression in enumerate(model.regressions):
             discount(model, i, np.zeros(model.arms), 0)
@@ -51,13 +49,6 @@ def renew(model: BayesState) -> None:
 
 def _layout(model: BayesState) -> Layout:
     return Layout(model.arms, model.labels, model.of_action, model.memory)
-
-
-def _kernel_size(model: BayesState) -> int:
-    variances = [each.own + each.common for each in model.regressions if each.is_informed]
-    if model.history.rows < _ENOUGH_TO_TELL or not variances:
-        return _MANY_FEATURES
-    return _MANY_FEATURES if np.max(variances, 0)[[SMOOTH, MEDIUM, ROUGH]].max() > _OF_USE else _FEW_FEATURES
 
 
 def _beliefs(model: BayesState, design: np.ndarray) -> np.ndarray:
