@@ -298,3 +298,14 @@ def test_no_task_of_a_refit_expands_all_the_stored_rows(monkeypatch):
     x = random.normal(size=(12_000, 20))
     taught(None, x, np.sign(x[:, 0]) * x[:, 1])
     assert max(sizes) <= 2048
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_best_action_is_tried_again_after_unlucky_first_trials(seed):
+    random, rounds = np.random.default_rng(seed), 8000
+    bandit = tr.Bandit([0, 1], horizon=rounds, explore=0, seed=seed)
+    for action, rewards in enumerate((np.arange(300) % 5 < 3, np.arange(30) % 15 < 7)):
+        for reward in rewards:
+            bandit.learn(bandit.redo(action, probability=0.5), reward=float(reward))
+    actions = bandit.replay(None, {"reward": random.random((rounds - 330, 2)) < [0.6, 0.7]}).actions
+    assert actions[-2000:].mean() > 0.9
