@@ -31,8 +31,8 @@ from tightrope.bandit.policies import auto
 
 FLOOR = 0.005  # a regret below this is noise
 STANDARD = (
-    *("linear", "nonlinear", "sparse", "clicks", "sales", "llm", "mmlu", "auctions", "pendigits", "covertype"),
-    *("census", "auctions-in-order", "text-11-seasons"),
+    *("linear", "nonlinear", "sparse", "sales", "llm", "mmlu", "auctions", "pendigits", "covertype"),
+    *("auctions-in-order", "text-11-seasons"),
 )
 
 IN_PYTHON = {
@@ -104,37 +104,33 @@ def earned(problem: Problem, delay: int, seed: int) -> float:
     return float(problem.worth[order, chosen][chosen >= 0].sum())
 
 
-def log_regrets(problems: list[tuple], rule: str | None, seeds: int) -> tuple[np.ndarray, np.ndarray]:
-    """For each problem, with its standard error. It needs a new process, as compiled code keeps its constants."""
+def regrets(problems: list[tuple], seeds: int, rule: str | None) -> np.ndarray:
+    """By problem and seed. It needs a new process, as compiled code keeps its constants."""
     if rule:
         owner, changes = (IN_PYTHON | COMPILED)[rule]
         patch.multiple(owner, **changes).start()
     if rule in COMPILED:
         patch.object(DiskCache, "_folders", lambda _: []).start()
     with threadpool_limits(1):
-        lost = [[1 - earned(*case, seed) / best for seed in range(seeds)] for _, *case, best in problems]
-    mean = np.maximum(np.mean(lost, 1), FLOOR)
-    return np.log(mean), np.std(lost, 1, ddof=1) / math.sqrt(seeds) / mean
+        return np.array([[1 - earned(*case, seed) / best for seed in range(seeds)] for _, *case, best in problems])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rules", nargs="*", default=[""], metavar="START", help="the rules whose names start so")
     parser.add_argument("--data", type=Path, required=True, help="the folder of the files named in problems.py")
-    parser.add_argument(
-        "--seeds", type=int, default=10, help="for each rule; the whole bandit gets three times as many"
-    )
+    parser.add_argument("--seeds", type=int, default=10)
     options = parser.parse_args()
     problems = list(cases(options.data))
     rules = [rule for rule in IN_PYTHON | COMPILED if rule.startswith(tuple(options.rules))]
     print("| Left out | Regret grows by | Most clearly on | There by |\n|---|--:|---|--:|")
     with ProcessPoolExecutor(2, max_tasks_per_child=1) as pool:
-        results = pool.map(
-            partial(log_regrets, problems), [None, *rules], [3 * options.seeds, *[options.seeds] * len(rules)]
-        )
-        whole, whole_error = next(results)
-        for rule, (without, error) in zip(rules, results, strict=True):
-            growth, error = without - whole, np.hypot(error, whole_error)
+        results = pool.map(partial(regrets, problems, options.seeds), [None, *rules])
+        whole = next(results)
+        for rule, without in zip(rules, results, strict=True):
+            before, after = np.maximum([whole.mean(1), without.mean(1)], FLOOR)
+            growth = np.log(after / before)
+            error = (without / after[:, None] - whole / before[:, None]).std(1, ddof=1) / math.sqrt(options.seeds)
             worst = np.argmax(growth - 2 * error)
             mean, there = factor(growth.mean(), np.linalg.norm(error) / len(error)), factor(growth[worst], error[worst])
             print(f"| {rule} | {mean} | {problems[worst][0]} | {there} |", flush=True)

@@ -61,6 +61,15 @@ def test_predicting_changes_nothing():
     assert bandit.decide({"x": 2}, explain=True).explanation == twin.decide({"x": 2}, explain=True).explanation
 
 
+@pytest.mark.parametrize("actions", [[0.5, 1.5, 2.5], list(np.arange(3)), [("a", 1), ("a", 2), ("b", 1)]])
+def test_actions_of_any_kind_can_be_listed_for_a_whole_batch(actions):
+    bandit = tr.Bandit(actions, seed=0)
+    assert bandit.predict([{"x": 1.0}])["reward"].shape == (1, 3)
+    assert {*bandit.decide_many(2, among=actions[1:], ids=[1, 2]).actions.tolist()} <= {*actions[1:]}
+    assert bandit.decide_many(2, among=actions[:1], ids=[2, 3])[1].action == actions[0]
+    assert bandit.decide_many(2, among=[actions[:1], tuple(actions[2:])]).actions.tolist() == actions[::2]
+
+
 def test_predictions_are_given_for_more_rows_than_were_ever_offered():
     bandit = tr.Bandit(None, model=tr.Linear(), explore=1, seed=0)
     for rows in np.random.default_rng(0).random((200, 2, 1)):

@@ -174,7 +174,9 @@ def test_a_limit_that_is_far_off_does_not_bind(rounds):
 @pytest.mark.parametrize("small", [0.001, 0.007])
 def test_a_burst_after_one_report_of_the_dear_action_is_served(by, small):
     """The untried action is the only one of which the whole burst fits."""
-    bandit = tr.Bandit(["small", "large"], constraints=[tr.Budget("usd", 5, period="day", by=by)], seed=0, clock=Clock())
+    bandit = tr.Bandit(
+        ["small", "large"], constraints=[tr.Budget("usd", 5, period="day", by=by)], seed=0, clock=Clock()
+    )
     context, bounds = {"tenant": "red"}, {"usd": [small, 0.02]}
     bandit.learn(bandit.redo("large", context, probability=0.5, max_cost=bounds), usd=0.005)
     assert sum(bandit.decide(context, max_cost=bounds).action == "large" for _ in range(500)) < 100

@@ -1,8 +1,8 @@
 """Decide, or only predict, for many requests in one call."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
-from numbers import Integral
+from numbers import Integral, Number
 from typing import Any
 
 import numpy as np
@@ -65,7 +65,7 @@ def read_offers(
     alike = among is None
     if not alike:
         among = among if isinstance(among, set | frozenset) else listed("among", among)
-        alike = all(isinstance(action, str | int) for action in among)
+        alike = _serves_all(core, among)
     columns = as_columns(known) if isinstance(known, Mapping) else None  # {outcome: (rows, actions)}
     arrays = [(action_features, 3), *((column, 2) for column in (columns or {}).values())]
     regular = all(a is None or (type(a) is np.ndarray and (a.ndim, len(a)) == (axes, count)) for a, axes in arrays)
@@ -88,6 +88,14 @@ def read_offers(
     if len({len(offer.features) > 0 for offer in offers}) > 1:
         raise ValueError("action_features must be given for every row of a batch, or for none")
     return offers
+
+
+def _serves_all(core: Core, among: Any) -> bool:
+    """Whether `among` is one list of actions, and not a list or None for each row."""
+    return all(
+        isinstance(entry, str | Number) or (isinstance(entry, Hashable) and entry in core.shape.slots)
+        for entry in among
+    )
 
 
 def _has_rows(bounds: Any) -> bool:
@@ -113,7 +121,7 @@ def decide_many(core: Core, contexts: Any, keywords: tuple[Any, Any, Any, Any], 
     offers = read_offers(core, features, len(x), *keywords)
     if earlier:
         rows = [row for row in range(len(x)) if row not in earlier]
-        new = decide_many(core, *_rows_of(contexts, keywords, rows), [(keys or [])[row] for row in rows], now)
+        new = decide_many(core, *_rows_of(core, contexts, keywords, rows), [(keys or [])[row] for row in rows], now)
         return replace(_merged(new, earlier), _offers=offers or [requests.plain_offer(core)], _time=now)
     for limit in core.keyed:
         limit.prepare(now)
@@ -151,7 +159,7 @@ def _decisions(core: Core, batch: loops.Batch, ids: np.ndarray, rows: Any, offer
     return Decisions(*columns, prices, offers, batch.now)
 
 
-def _rows_of(contexts: Any, keywords: tuple[Any, Any, Any, Any], rows: list[int]) -> tuple[Any, Any]:
+def _rows_of(core: Core, contexts: Any, keywords: tuple[Any, Any, Any, Any], rows: list[int]) -> tuple[Any, Any]:
     """Some rows of a batch that has passed its checks."""
 
     def pick(column: Any) -> Any:
@@ -162,7 +170,7 @@ def _rows_of(contexts: Any, keywords: tuple[Any, Any, Any, Any], rows: list[int]
         return None if table is None else pick(table) if columns is None else {k: pick(v) for k, v in columns.items()}
 
     among, action_features, known, max_cost = keywords
-    if among is not None and not all(isinstance(action, str | int) for action in among):
+    if among is not None and not _serves_all(core, among):
         among = pick(among)
     if isinstance(max_cost, Mapping):
         max_cost = {name: pick(each) if _has_rows(each) else each for name, each in max_cost.items()}

@@ -13,7 +13,7 @@ import numpy as np
 from tightrope._utils.arrays import grown
 from tightrope._utils.validation import whole
 from tightrope.bandit.inputs.features import ARRAY, MISSING, Features, has_names, is_missing, numeric, text
-from tightrope.bandit.inputs.text import MOST_TALLY
+from tightrope.bandit.inputs.text_keys import MOST_TALLY
 from tightrope.bandit.inputs.topics import WIDTH
 from tightrope.bandit.inputs.words import code
 

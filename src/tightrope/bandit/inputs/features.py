@@ -19,7 +19,7 @@ import numpy as np
 from tightrope._persist.schema import ByKey, Part, Plain, Sizes, Stored, expect, wholes
 from tightrope._utils.arrays import LARGEST
 from tightrope.bandit.inputs.spelling import is_slip
-from tightrope.bandit.inputs.text import Texts
+from tightrope.bandit.inputs.text_keys import Texts
 from tightrope.bandit.inputs.topics import WIDTH
 from tightrope.bandit.inputs.words import code, looks_like_text
 

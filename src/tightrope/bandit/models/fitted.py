@@ -13,9 +13,9 @@ from tightrope._utils.arrays import grown
 from tightrope.bandit.models.base import Layout, Model
 from tightrope.bandit.models.basis.expansion import Basis, expand
 from tightrope.bandit.models.basis.selection import is_stale, linear_basis
-from tightrope.bandit.models.bonus import least_noise, rarity_of, widening
 from tightrope.bandit.models.history import History, remember
 from tightrope.bandit.models.overall import Overall, admit, limit_unit
+from tightrope.bandit.models.rare_gains import least_noise, rarity_of, widening
 from tightrope.bandit.round import Observation, Round
 
 FEWEST = 12  # an arm with fewer rows is predicted by their mean

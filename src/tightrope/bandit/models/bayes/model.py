@@ -18,10 +18,10 @@ from tightrope.bandit.models.bayes.drift import RETRIALS
 from tightrope.bandit.models.bayes.refit import refit, resize, revise
 from tightrope.bandit.models.bayes.state import BayesState
 from tightrope.bandit.models.bayes.update import logistic, noise, update
-from tightrope.bandit.models.bonus import least_noise, rarity_of, widening
 from tightrope.bandit.models.forest.predict import correction
 from tightrope.bandit.models.history import remember
 from tightrope.bandit.models.overall import admit, limit_unit
+from tightrope.bandit.models.rare_gains import least_noise, rarity_of, widening
 from tightrope.bandit.round import Observation, Round
 
 
