@@ -20,12 +20,10 @@ import tightrope as tr
 from tightrope._jit.cache import DiskCache
 from tightrope._jit.compiling import inlined
 from tightrope.bandit import estimates
-from tightrope.bandit.constraints.budget import single
 from tightrope.bandit.inputs import topics
 from tightrope.bandit.models import overall
 from tightrope.bandit.models.basis import nystroem, selection
 from tightrope.bandit.models.bayes import drift, model, neighbours, refit, regression, renewal, schedule, update
-from tightrope.bandit.models.forest import fit
 from tightrope.bandit.pacing import affordable, reservations
 from tightrope.bandit.policies import auto
 
@@ -41,10 +39,8 @@ IN_PYTHON = {
     "A finer kernel in few dimensions": (nystroem, {"_FINER": 0}),
     "Trees": (schedule, {"trees_are_due": lambda model, _: np.zeros(len(model.outcomes), bool)}),
     "Young trees at every refit": (schedule, {"_YOUNG": 0}),
-    "More trust in trees than their slope": (fit, {"_BOOST": 1}),
     "Ranks of skewed numbers": (selection, {"_SKEWED": math.inf, "_HEAVY_TAILED": math.inf}),
     "Fitted priors": (regression, {"_likeliest": lambda *_: np.ones(regression.KINDS)}),
-    "Solving again after a tight prior": (regression, {"_MOST_PASSES": 1}),
     "Sharing": (regression, {"_ALIKE": math.inf}),
     "The test for whether to share": (regression, {"_ALIKE": -math.inf}),
     "Log-odds": (refit, {"_relink": lambda *_: False}),
@@ -62,7 +58,6 @@ COMPILED = {
     "Rare gains": (model, {"rarity_of": inlined(lambda third, variance: 0.0)}),
     "Wild values": (overall, {"_FENCE": 1e100}),
     "The floor under a cost's bound": (reservations, {"_FLOOR_DOUBT": 1e9}),
-    "Narrower widths during trials": (single, {"narrow_widths": inlined(lambda costs, round: None)}),
     "Less exploring of dear actions": (affordable, {"_EXPLORING": 1e9}),
     "Steps that grow with the price": (auto, {"_STEP_OF_PRICE": 0.0}),
     "Longer early steps": (auto, {"_EARLY_STEP": 0.0}),
@@ -95,6 +90,23 @@ def cases(data: Path) -> Iterator[tuple[str, Problem, int, float]]:
     yield from ((name, problem, 0, informed(problem)[0]) for name, problem in more.items())
 
 
+def long_cases(data: Path) -> Iterator[tuple[str, Problem, int, float]]:
+    """For the rules that short runs seldom call on."""
+    table = pl.read_parquet(data / "auctions.parquet")[30_000:90_000]
+    won = table.select("price").to_numpy() < np.array([0, 8, 16, 32, 64, 128])
+    outcomes = (won * table.select(name).to_numpy() for name in ("pctr", "price"))
+    in_order = Problem(table.select("pctr"), *outcomes, (4,), time=np.arange(len(table)), eras=4)
+
+    random, late = np.random.default_rng(9), np.arange(30_000) >= 10_000
+    chance, fees = np.tile([0.6, 0.75, 0.9], (len(late), 1)), np.where(late[:, None], [1, 5, 2.5], [1, 5, 25])
+    outcomes = random.binomial(1, chance), fees * random.lognormal(0, 0.4, chance.shape)
+    cut = Problem(pl.DataFrame(random.normal(size=(len(late), 3))), *outcomes, (3,), chance, time=late, eras=2)
+
+    problems = {name: catalogue(data)[name]() for name in ("clicks", "digits", "census")}
+    problems |= {"60,000 auctions in order": in_order, "a tenfold price cut": cut}
+    yield from ((name, problem, 0, informed(problem)[0]) for name, problem in problems.items())
+
+
 def earned(problem: Problem, delay: int, seed: int) -> float:
     (rounds, actions), (order, scored) = problem.reward.shape, problem.run(seed)
     budget = tr.Budget("cost", problem.rates[0] * rounds)
@@ -120,8 +132,9 @@ def main() -> None:
     parser.add_argument("rules", nargs="*", default=[""], metavar="START", help="the rules whose names start so")
     parser.add_argument("--data", type=Path, required=True, help="the folder of the files named in problems.py")
     parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--long", action="store_true", help="on five other problems, which take longer")
     options = parser.parse_args()
-    problems = list(cases(options.data))
+    problems = list((long_cases if options.long else cases)(options.data))
     rules = [rule for rule in IN_PYTHON | COMPILED if rule.startswith(tuple(options.rules))]
     print("| Left out | Regret grows by | Most clearly on | There by |\n|---|--:|---|--:|")
     with ProcessPoolExecutor(2, max_tasks_per_child=1) as pool:

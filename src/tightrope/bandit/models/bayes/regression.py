@@ -12,14 +12,13 @@ from tightrope._utils.arrays import grown
 from tightrope.bandit.models.basis.expansion import CONSTANT, KINDS, LABEL, SMOOTH
 
 # Prior variances are in units of the noise. At the first guess, each kind of entry explains about this much.
-_OF_NUMBERS, _OF_LABEL, _OF_KERNEL = 0.1, 0.1, 0.3
+_FIRST_GUESS = 0.1
 _OWN = 0.15  # an arm's own variance, relative to what arms have in common: at first, and at least
 _APART = 3.0  # the same at first, for arms that share nothing
 _LOG_ODDS = 4.0  # the noise of a fair coin, in log-odds
 _CONSTANT, _CONSTANT_LOG_ODDS = 0.01, 0.7  # precisions: the constant is nearly free, but log-odds have a natural scale
 _LEAST_NOISE = 1e-3  # as a share of an arm's variation, so that one exact fit does not set every arm's prior
 _LEAST_VARIANCE, _MOST_VARIANCE = 1e-3, 1e5
-_TOO_TIGHT, _MOST_PASSES = 3.0, 3
 
 # Arms share slopes while the running mean of the cosines between them is above a limit, which is lower for few arms.
 _ALIKE, _BENEFIT_OF_DOUBT, _COSINE_RATE, _FIRST_COSINE = 0.05, 0.35, 0.2, 0.1
@@ -77,14 +76,7 @@ class Regression(State):
         return other
 
     def solve(self, kinds: np.ndarray) -> Posterior:
-        """This also improves the prior. If that proves far too tight, it solves again."""
-        for _ in range(_MOST_PASSES):
-            before, posterior = self.own + self.common, self._solve(kinds)
-            if (self.own + self.common < _TOO_TIGHT * before).all():
-                break
-        return posterior
-
-    def _solve(self, kinds: np.ndarray) -> Posterior:
+        """This also improves the prior, for the next time."""
         guess = _first_guess(kinds) * (_LOG_ODDS if self.logistic else 1)
         precision = 1 / (guess * self.own[kinds])
         precision[0] = _CONSTANT_LOG_ODDS if self.logistic else _CONSTANT
@@ -166,10 +158,8 @@ def _inverse_roots(gram: np.ndarray, precision: np.ndarray) -> np.ndarray:
 
 
 def _first_guess(kinds: np.ndarray) -> np.ndarray:
-    """Prior variances under which each kind explains about as much as the noise does."""
-    guess = _OF_NUMBERS / np.bincount(kinds, minlength=KINDS)[kinds]
-    guess[kinds == LABEL] = _OF_LABEL  # a row has one label a column, however many there are
-    guess[kinds >= SMOOTH] = _OF_KERNEL  # kernel features, whose squares add up to at most 1
+    """Prior variances. A row has one label a column, and kernel features whose squares add up to at most 1."""
+    guess = _FIRST_GUESS / np.where((kinds == LABEL) | (kinds >= SMOOTH), 1, np.bincount(kinds)[kinds])
     return np.where(kinds == CONSTANT, 1, guess)
 
 

@@ -13,7 +13,7 @@ _EXACT = 0.03  # errors this small beside the fit's own spread need none
 _PRIOR, _PRIOR_LOG_ODDS = 1.0, 0.25  # one row's hessian, which shrinks each leaf
 # Trees with a weak slope lower the squared error, but their noise costs more in wrong choices.
 _LEAST_SLOPE, _LEAST_SCORE = 0.5, 1.0  # the second in standard errors
-_BOOST, _MOST_TRUST = 1.5, 2.0  # the regression has seen the rows, which lowers the slope
+_MOST_TRUST = 2.0
 
 
 class Errors(NamedTuple):
@@ -47,7 +47,7 @@ def judge(forest: Forest, rows: int) -> None:
     products = forest.products.sum(1)
     slope = products / np.maximum(forest.squares.sum(1), 1e-300)
     useful = (slope > _LEAST_SLOPE) & (products > _LEAST_SCORE * np.sqrt(abs(forest.variance.sum(1))))
-    forest.trust = np.where(forest.growing, np.where(useful, np.minimum(_BOOST * slope, _MOST_TRUST), 0), forest.trust)
+    forest.trust = np.where(forest.growing, np.where(useful, np.minimum(slope, _MOST_TRUST), 0), forest.trust)
     forest.tried = np.where(forest.growing, rows, forest.tried)
     is_kept = forest.trust != 0
     nodes, size = forest.nodes[np.repeat(is_kept, forest.size.sum(1))], forest.size * is_kept[:, None]
