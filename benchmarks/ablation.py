@@ -20,6 +20,7 @@ import tightrope as tr
 from tightrope._jit.cache import DiskCache
 from tightrope._jit.compiling import inlined
 from tightrope.bandit import estimates
+from tightrope.bandit.constraints.budget import single
 from tightrope.bandit.inputs import topics
 from tightrope.bandit.models import overall
 from tightrope.bandit.models.basis import nystroem, selection
@@ -35,12 +36,12 @@ STANDARD = (
 
 IN_PYTHON = {
     "Kernel features": (renewal, {"add_kernel": lambda *_: None}),
-    "Stretching along known slopes": (nystroem, {"_RELEVANT": 0}),
     "A finer kernel in few dimensions": (nystroem, {"_FINER": 0}),
     "Trees": (schedule, {"trees_are_due": lambda model, _: np.zeros(len(model.outcomes), bool)}),
     "Young trees at every refit": (schedule, {"_YOUNG": 0}),
     "Ranks of skewed numbers": (selection, {"_SKEWED": math.inf, "_HEAVY_TAILED": math.inf}),
     "Fitted priors": (regression, {"_likeliest": lambda *_: np.ones(regression.KINDS)}),
+    "Solving again after a tight prior": (regression, {"_MOST_PASSES": 1}),
     "Sharing": (regression, {"_ALIKE": math.inf}),
     "The test for whether to share": (regression, {"_ALIKE": -math.inf}),
     "Log-odds": (refit, {"_relink": lambda *_: False}),
@@ -58,6 +59,7 @@ COMPILED = {
     "Rare gains": (model, {"rarity_of": inlined(lambda third, variance: 0.0)}),
     "Wild values": (overall, {"_FENCE": 1e100}),
     "The floor under a cost's bound": (reservations, {"_FLOOR_DOUBT": 1e9}),
+    "Narrower widths during trials": (single, {"narrow_widths": inlined(lambda costs, round: None)}),
     "Less exploring of dear actions": (affordable, {"_EXPLORING": 1e9}),
     "Steps that grow with the price": (auto, {"_STEP_OF_PRICE": 0.0}),
     "Longer early steps": (auto, {"_EARLY_STEP": 0.0}),

@@ -169,9 +169,9 @@ def _open_request(engine: Engine, round: Round) -> None:
     offered, allowed, left_out = round.offered, round.allowed, round.left_out
     for a in range(len(offered)):
         allowed[a], left_out[a] = offered[a], 0 if offered[a] else UNAVAILABLE
-    explore, charge = round.explore, round.charge
+    explore, narrowing, charge = round.explore, round.narrowing, round.charge
     for a in range(len(offered) if len(engine.limits) else 0):
-        explore[a], charge[a] = 1.0, 0.0
+        explore[a], narrowing[a], charge[a] = 1.0, 1.0, 0.0
     round.owed, round.owed_by = -1, 0.0
 
 

@@ -173,10 +173,13 @@ def bound(estimates: Estimates, round: Round, start: int, stop: int) -> None:
     """Work out the optimistic reward, and each row's optimistic cost, for these actions."""
     rows, mean, width = estimates.rows, round.mean, round.width
     reward, means, widths = round.reward[start:stop], mean[0, start:stop], width[0, start:stop]
-    trials, charge, scale = round.trials[start:stop], round.charge[start:stop], 1 / round.reward_unit
+    narrowing, charge = round.narrowing[start:stop], round.charge[start:stop]
+    for a in range(len(narrowing) if not estimates.tapers else 0):
+        narrowing[a] = 1.0
+    trials, scale = round.trials[start:stop], 1 / round.reward_unit
     for a in range(len(reward)):
         errors = _optimism(estimates, trials[a], widths[a] * scale)
-        reward[a] = estimates.direction * means[a] + errors * widths[a] - charge[a]
+        reward[a] = estimates.direction * means[a] + errors * narrowing[a] * widths[a] - charge[a]
     for r in range(len(rows.owner)):
         cost, (weight, offset) = round.cost[r, start:stop], terms(rows, r, round.accounts)
         for a in range(len(cost)):
@@ -189,7 +192,7 @@ def bound(estimates: Estimates, round: Round, start: int, stop: int) -> None:
                 shift = math.copysign(estimates.cost_errors, factor)
                 lowest = -math.inf if estimates.signed[outcome] else 0.0
                 for a in range(len(cost)):
-                    cost[a] += factor * max(means[a] - shift * widths[a], min(means[a], lowest))
+                    cost[a] += factor * max(means[a] - shift * narrowing[a] * widths[a], min(means[a], lowest))
         if rows.floored[r] and estimates.tapers:
             # A dear action that is thought to be free in some context is taken there at any price.
             floors, means = rows.floor[r, start:stop], mean[rows.outcome[r], start:stop]

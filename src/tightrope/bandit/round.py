@@ -53,6 +53,7 @@ class Round(Message):
     allowed: Flags  # (K,): available, and not ruled out
     left_out: Ints  # (K,): the reason, or 0
     explore: Reals  # (K,): the share that each action gets of its even part of the exploration floor
+    narrowing: Reals  # (K,): the share of each width that trials under way will leave
     charge: Reals  # (K,): what constraints that go by key take off the reward
     owed: Int  # the action that is furthest behind its share, or -1
     owed_by: Real
@@ -84,7 +85,7 @@ class Round(Message):
         self.mean, self.width = np.zeros((2, outcomes, actions))
         self.trials = np.full(actions, np.nan)
         self.reward, self.probabilities, self.charge = np.zeros((3, actions))
-        self.explore = np.ones(actions)
+        self.explore, self.narrowing = np.ones((2, actions))
         self.cost = np.zeros((rows, actions))
         self.incurred, self.arrears, self.ceiling, self.price = np.zeros((4, rows))
         self.unit = np.ones(rows)

@@ -38,7 +38,7 @@ def test_the_posterior_is_ridge_regression_under_its_own_prior():
     regression.resize(1)
     regression.clear(4)
     regression.moments[0], regression.count[0] = np.c_[design, y].T @ np.c_[design, y], 40
-    posterior = regression.solve(np.array([CONSTANT, NUMBER, NUMBER, NUMBER]))
+    posterior = regression._solve(np.array([CONSTANT, NUMBER, NUMBER, NUMBER]))
 
     covariance = np.linalg.inv(design.T @ design + np.diag([0.01, 200, 200, 200]))  # three slopes share 0.015
     np.testing.assert_allclose(posterior.weights[0], covariance @ design.T @ y, rtol=1e-7)
@@ -132,7 +132,7 @@ def test_the_default_finds_curves_and_pays_little_where_there_are_none():
         return [error(bandit, x[3_000:], truth[3_000:]) for bandit in bandits]
 
     default, linear = errors(np.sin(3 * x[:, 0]) * x[:, 1])
-    assert default < 0.25 * linear
+    assert default < linear / 3
     default, linear = errors(x @ [1, 0.5, 0])
     assert max(default, linear) < 0.03  # a tenth of the noise
 

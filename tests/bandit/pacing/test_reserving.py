@@ -77,13 +77,14 @@ def test_an_outlier_is_forgotten_by_the_next_day(hit):
 
 
 def test_heavy_tails_do_not_wear_a_small_hourly_budget_down():
-    hours, rng = 24 * 10, np.random.default_rng(0)
-    usd = np.array(list(USD.values())) * rng.lognormal(-(1.5**2) / 2, 1.5, (100 * hours, 3))
-    times = 100 * DAY + 3600 * (np.arange(100 * hours) + rng.random(100 * hours)) / 100
-    trace = router(0.5, period="hour").replay(
-        None, {"reward": tiled(len(usd), list(QUALITY.values())), "usd": usd}, times=times
-    )
-    daily = taken(trace, usd).reshape(10, -1).sum(1) / 12
+    def spent(seed):
+        hours, rng = 24 * 10, np.random.default_rng(seed)
+        usd = np.array(list(USD.values())) * rng.lognormal(-(1.5**2) / 2, 1.5, (100 * hours, 3))
+        times = 100 * DAY + 3600 * (np.arange(100 * hours) + rng.random(100 * hours)) / 100
+        outcomes = {"reward": tiled(len(usd), list(QUALITY.values())), "usd": usd}
+        return taken(router(0.5, period="hour").replay(None, outcomes, times=times), usd).reshape(10, -1).sum(1) / 12
+
+    daily = np.mean([spent(seed) for seed in range(3)], 0)
     assert daily[-3:].mean() > max(0.7, 0.9 * daily[1:4].mean())
 
 

@@ -73,6 +73,15 @@ def _expected(costs: Costs, round: Round, a: int) -> float:
     return float(expected_cost(costs, arm_of(costs, a), mean) if math.isnan(round.known[costs.outcome, a]) else mean)
 
 
+@inlined
+def narrow_widths(costs: Costs, round: Round) -> None:
+    """Trials under way will narrow the widths, so they need not be repeated."""
+    count, waiting = costs.moments.count, costs.open
+    for a in range(len(waiting) if len(waiting) > 1 else 0):
+        if 10 * waiting[a] > count[a] > 0:
+            round.narrowing[a] = min(round.narrowing[a], math.sqrt(count[a] / (count[a] + waiting[a])))
+
+
 @routine
 def ration(costs: Costs, round: Round) -> None:
     """Once some cost is known, hold back an action whose cost is not while it is on trial.

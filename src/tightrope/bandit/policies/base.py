@@ -21,7 +21,7 @@ class Policy(Setting, State):
 
     optimism = 1.0  # standard errors added to the reward
     cost_optimism = 1.0  # standard errors taken off each cost
-    tapers: ClassVar[bool] = False  # optimism follows the time that is left
+    tapers: ClassVar[bool] = False  # optimism follows the time that is left, and shrinks while trials are under way
     screens: ClassVar[bool] = False  # it all but ignores actions whose priced score is far from the best
     hears: ClassVar[bool] = False  # `hear` is called
 

@@ -18,7 +18,7 @@ from tightrope.bandit.constraints.budget.limit import BudgetLimit, arrive, hold_
 from tightrope.bandit.constraints.budget.status import account_status, keys_status, refusal
 from tightrope.bandit.ledger.accounts import NO_PERIOD
 from tightrope.bandit.ledger.records import Records
-from tightrope.bandit.pacing.affordable import hold_back, limit_exploring, ration
+from tightrope.bandit.pacing.affordable import hold_back, limit_exploring, narrow_widths, ration
 from tightrope.bandit.pacing.outlook import allowance
 from tightrope.bandit.pacing.prices import KeyPrices, levy, note_trade_offs, price_for
 from tightrope.bandit.pacing.reservations import arm_of, expected_cost
@@ -142,6 +142,7 @@ class KeyedBudgetLimit(BudgetLimit):
                 if draws and self.outlook.needed <= self.outlook.room:
                     _price(self, k, round, a, stop)
         self.draws = self.draws if self.by_action else draws
+        narrow_widths(self.costs, round)
 
     @step
     def restrict(self, round: Round) -> None:

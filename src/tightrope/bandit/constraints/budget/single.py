@@ -11,7 +11,7 @@ from tightrope._jit.state import Real, step
 from tightrope._persist.schema import reals
 from tightrope.bandit.constraints.budget.limit import BudgetLimit, arrive, hold_for, look_ahead
 from tightrope.bandit.constraints.budget.status import account_status, refusal
-from tightrope.bandit.pacing.affordable import hold_back, limit_exploring, ration
+from tightrope.bandit.pacing.affordable import hold_back, limit_exploring, narrow_widths, ration
 from tightrope.bandit.pacing.outlook import allowance
 from tightrope.bandit.round import Round
 from tightrope.bandit.rows import is_capped, note_decision
@@ -79,6 +79,7 @@ class SingleBudgetLimit(BudgetLimit):
         round.arrears[r] = pace - min(max(allowance(outlook), -unit), _MOST_ALLOWED * unit)
         if self.rows.floored[r]:
             copy(costs.floor, self.rows.floor[r])
+        narrow_widths(self.costs, round)
 
     @step
     def restrict(self, round: Round) -> None:

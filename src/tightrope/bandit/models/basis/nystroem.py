@@ -1,4 +1,4 @@
-"""Add Nyström features to a basis: similarity to sampled rows, measured along the directions that matter."""
+"""Add Nyström features to a basis: similarity to sampled rows."""
 
 import numpy as np
 
@@ -8,17 +8,16 @@ from tightrope.bandit.models.basis.expansion import LABEL, MEDIUM, NUMBER, ROUGH
 _DIMENSIONS = 32
 _LANDMARKS, _LANDMARKS_A_DIMENSION = 1.25, 16  # for each feature wanted; at most
 _NEGLIGIBLE = 1e-4  # an eigenvalue, relative to the largest
-_RELEVANT = 0.3  # the share of the distances that lies along the known slopes; the rest is for arms not yet understood
 _SPREAD = 0.7  # the points' variance
 _FINER = 3.0  # it is this much more in one dimension, where data are dense enough to show detail
 
 
-def add_kernel(basis: Basis, linear: np.ndarray, targets: np.ndarray, most: int) -> None:
-    """`linear` is the basis so far at some rows, and `targets` (rows, any) what is believed to depend on them."""
+def add_kernel(basis: Basis, linear: np.ndarray, most: int) -> None:
+    """`linear` is the basis so far at some rows."""
     z = linear[:, 1:].astype(float)
     mean = z.mean(0)
     z -= mean
-    metric = _metric(basis, z, targets)
+    metric = _metric(basis, z)
     points = z @ metric.T
     count = min(len(z) // 2, int(_LANDMARKS * most), _LANDMARKS_A_DIMENSION * len(metric))
     if count < 4:
@@ -45,26 +44,18 @@ def add_kernel(basis: Basis, linear: np.ndarray, targets: np.ndarray, most: int)
     basis.kinds = np.append(basis.kinds, np.where(rank < size / 8, SMOOTH, np.where(rank < size / 2.5, MEDIUM, ROUGH)))
 
 
-def _metric(basis: Basis, z: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    """Directions (dimensions, terms), stretched where the targets vary, in which points lie about 1 apart."""
+def _metric(basis: Basis, z: np.ndarray) -> np.ndarray:
+    """The leading principal directions (dimensions, terms), scaled so that points lie about 1 apart."""
     kinds = basis.kinds[1:]
     weight = np.where(kinds == LABEL, 0.5, 1.0)
     if not len(basis.components):  # a skewed column counts by its rank
         weight[(kinds == NUMBER) & np.isin(basis.columns[1:], basis.rank_column)] = 0
     z = z * weight
-    covariance = z.T @ z / len(z)
-    plain = np.diag(weight > 0).astype(float)
-    stretch = plain / max(np.trace(covariance), 1e-12)
-    slopes = np.linalg.solve(covariance + 0.1 * np.eye(len(weight)), z.T @ targets / len(z))
-    relevant = slopes @ slopes.T
-    if (size := np.vdot(relevant, covariance)) > 1e-12:
-        stretch = (1 - _RELEVANT) * stretch + _RELEVANT * relevant / size
-    root = np.linalg.cholesky(stretch + 1e-9 * np.trace(stretch) * np.eye(len(stretch))).T
-    variance, axes = np.linalg.eigh(root @ covariance @ root.T)
+    variance, axes = np.linalg.eigh(z.T @ z / len(z))
     kept = np.flatnonzero(variance > _NEGLIGIBLE * variance[-1])[::-1][:_DIMENSIONS]
     total = max(variance[kept].sum(), 1e-12)
     spread = _SPREAD * (1 + _FINER * (variance[-1] / total) ** 2)
-    return np.asarray(axes[:, kept].T @ root * weight * np.sqrt(spread / total))
+    return np.asarray(axes[:, kept].T * weight * np.sqrt(spread / total))
 
 
 def _padded(matrix: np.ndarray) -> np.ndarray:

@@ -19,6 +19,7 @@ _LOG_ODDS = 4.0  # the noise of a fair coin, in log-odds
 _CONSTANT, _CONSTANT_LOG_ODDS = 0.01, 0.7  # precisions: the constant is nearly free, but log-odds have a natural scale
 _LEAST_NOISE = 1e-3  # as a share of an arm's variation, so that one exact fit does not set every arm's prior
 _LEAST_VARIANCE, _MOST_VARIANCE = 1e-3, 1e5
+_TOO_TIGHT, _MOST_PASSES = 3.0, 3
 
 # Arms share slopes while the running mean of the cosines between them is above a limit, which is lower for few arms.
 _ALIKE, _BENEFIT_OF_DOUBT, _COSINE_RATE, _FIRST_COSINE = 0.05, 0.35, 0.2, 0.1
@@ -76,7 +77,14 @@ class Regression(State):
         return other
 
     def solve(self, kinds: np.ndarray) -> Posterior:
-        """This also improves the prior, for the next time."""
+        """This also improves the prior. If that proves far too tight, as with little noise, it solves again."""
+        for _ in range(_MOST_PASSES):
+            before, posterior = self.own + self.common, self._solve(kinds)
+            if (self.own + self.common < _TOO_TIGHT * before).all():
+                break
+        return posterior
+
+    def _solve(self, kinds: np.ndarray) -> Posterior:
         guess = _first_guess(kinds) * (_LOG_ODDS if self.logistic else 1)
         precision = 1 / (guess * self.own[kinds])
         precision[0] = _CONSTANT_LOG_ODDS if self.logistic else _CONSTANT

@@ -33,8 +33,7 @@ def renew(model: BayesState) -> None:
     most = int(np.clip(math.sqrt(_ENTRIES / model.count.size), _SMALLEST, _LARGEST))
     basis = linear_basis(history.kept, _layout(model), most)
     if model.curved and basis.linear > 1:
-        x = history.spread_out(_KERNEL_ROWS).x
-        add_kernel(basis, basis.matrix(x), _beliefs(model, model.basis.matrix(x)), min(_KERNEL_FEATURES, most // 2))
+        add_kernel(basis, basis.matrix(history.spread_out(_KERNEL_ROWS).x), min(_KERNEL_FEATURES, most // 2))
     if history.is_whole:
         for i, regression in enumerate(model.regressions):
             discount(model, i, np.zeros(model.arms), 0)
@@ -49,16 +48,6 @@ def renew(model: BayesState) -> None:
 
 def _layout(model: BayesState) -> Layout:
     return Layout(model.arms, model.labels, model.of_action, model.memory)
-
-
-def _beliefs(model: BayesState, design: np.ndarray) -> np.ndarray:
-    """How each arm's outcomes vary over these rows, in units of their noise, weighted by the arm's data."""
-    noise = (model.residual + model.overall.scale[:, None]) / (model.count + 1)
-    noise[model.positive_value != 0] = 4
-    scale = np.sqrt(model.count / np.maximum(model.count.sum(1, keepdims=True), 1) / noise)
-    beliefs = design @ (model.weights[..., : design.shape[1]] * scale[..., None]).reshape(scale.size, -1).T
-    beliefs = beliefs - beliefs.mean(0)
-    return np.asarray(beliefs / np.sqrt(1 + np.repeat(beliefs.var(0).reshape(scale.shape).sum(1), scale.shape[1])))
 
 
 def _change(before: np.ndarray, after: np.ndarray) -> np.ndarray:
