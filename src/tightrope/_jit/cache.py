@@ -18,6 +18,7 @@ from typing import Any
 import numba
 import numpy as np
 from numba.core import caching, compiler, serialize, sigutils
+from numba.core.runtime import rtsys
 from numba.misc.appdirs import user_cache_dir
 
 _PACKAGE = Path(__file__).parent.parent
@@ -34,7 +35,7 @@ class DiskCache(caching.NullCache):  # type: ignore[misc]
             _digest([self.source])  # now, in case a file is edited before the first call
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        context.refresh()
+        rtsys.initialize(context)  # the rest of the compiler is only loaded if there is something to compile
         for folder in self._folders():
             with suppress(Exception):
                 stored = (folder / self._name(signature, context.codegen())).read_bytes()

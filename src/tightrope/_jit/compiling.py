@@ -17,6 +17,7 @@ from numba.core.registry import cpu_target
 from numba.core.types.misc import VarArg, unliteral
 from numba.core.typing.templates import AbstractTemplate, infer_global
 
+from tightrope._jit import lowering
 from tightrope._jit.cache import DiskCache
 from tightrope._jit.pipeline import Pipeline, RoutinePipeline
 
@@ -100,9 +101,7 @@ def _declared(function: F, **options: Any) -> F:
             return compile_for(tuple(map(unliteral, arguments))).signature
 
     def call(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        result = compile_for(signature.args)
-        context.add_linking_libs([result.library])
-        return context.call_internal(builder, result.fndesc, signature, arguments)
+        return lowering.call(context, builder, compile_for(signature.args), arguments)
 
     lower_builtin(function, VarArg(types.Any))(call)
     infer_global(function, types.Function(Typing))

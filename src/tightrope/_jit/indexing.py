@@ -1,58 +1,69 @@
-"""Generates the code for `array[i, j]` and for loops, which is most of what compiled code does.
-
-numba's general indexing takes far longer to compile. It also lets an index count from the end, which this does not.
-"""
+"""Generates the code for `array[i, j]` and `array[i, j:k]`. Unlike numba's, an index never counts from the end."""
 
 from typing import Any
 
 from llvmlite import ir
-from numba.core import analysis, cgutils, lowering, types
+from numba.core import cgutils, types
 from numba.core.types.containers import BaseTuple
 from numba.np.numpy_support import as_dtype
 
 
-class Lower(lowering.Lower):  # type: ignore[misc]
-    def lower_getitem(self, result: Any, expression: Any, array: Any, index: Any, signature: Any) -> Any:
-        if not _is_plain(*signature.args):
-            return super().lower_getitem(result, expression, array, index, signature)
-        (address, shape), kind = self._locate(array, index, signature), signature.return_type
-        if shape:
-            value = array_at(self.context, self.builder, kind, address, shape)
-        else:
-            value = load(self.context, self.builder, kind, address, str(kind))
-        return self.context.cast(self.builder, value, kind, result)
+def axes(index: Any) -> tuple[Any, ...]:
+    return tuple(index) if isinstance(index, BaseTuple) else (index,)
 
-    def lower_setitem(self, array: Any, index: Any, value: Any, signature: Any) -> Any:
-        if not (_is_plain(*signature.args[:2]) and len(_axes(signature.args[1])) == signature.args[0].ndim):
-            return super().lower_setitem(array, index, value, signature)
-        (address, _), kind = self._locate(array, index, signature), signature.args[0].dtype
-        return store(self.context, self.builder, kind, address, str(kind), self._cast_var(value, kind))
 
-    def lower_function_body(self) -> Any:
-        result = super().lower_function_body()
-        for header in analysis.compute_cfg_from_blocks(self.blocks).loops():
-            jumps = [block.terminator for block in self.function.blocks]
-            as_short_loop(*(jump for jump in jumps if jump and self.blkmap[header] in jump.operands))
-        return result
+def is_plain(array: Any, index: Any) -> bool:
+    """Whether the index picks one stretch of memory: it is whole numbers, of which the last may be a slice instead."""
+    whole = axes(index)[:-1] if axes(index)[-1] == types.slice2_type else axes(index)
+    return isinstance(array, types.Array) and array.layout == "C" and all(isinstance(k, types.Integer) for k in whole)
 
-    def delvar(self, name: str) -> None:
-        """There are no references to count."""
 
-    def _locate(self, array: Any, index: Any, signature: Any) -> tuple[Any, list[Any]]:
-        """The address of an element or a row, and the lengths of the axes that are left."""
-        builder, (kind, index_kind) = self.builder, signature.args[:2]
-        model, value = self.context.data_model_manager[kind], self._cast_var(array, kind)
-        shape = cgutils.unpack_tuple(builder, model.get(builder, value, "shape"))
-        given, offset = self._cast_var(index, index_kind), cgutils.intp_t(0)
-        indices = cgutils.unpack_tuple(builder, given) if isinstance(index_kind, BaseTuple) else [given]
-        for axis, length in enumerate(shape):
-            offset = builder.mul(offset, length, flags=["nsw"]) if axis else offset
-            if axis < len(indices):
-                at = self.context.cast(builder, indices[axis], _axes(index_kind)[axis], types.intp)
-                if self.context.enable_boundscheck:
-                    cgutils.do_boundscheck(self.context, builder, at, length, axis)
-                offset = builder.add(offset, at, flags=["nsw"]) if axis else at
-        return builder.gep(model.get(builder, value, "data"), [offset], inbounds=True), shape[len(indices) :]
+def is_element(array: Any, index: Any) -> bool:
+    return is_plain(array, index) and len(axes(index)) == array.ndim and isinstance(axes(index)[-1], types.Integer)
+
+
+def length(context: Any, builder: Any, kind: Any, array: Any, axis: int = 0) -> Any:
+    return builder.extract_value(array, [context.data_model_manager[kind].get_field_position("shape"), axis])
+
+
+def locate(context: Any, builder: Any, kind: Any, array: Any, indices: list[Any]) -> tuple[Any, list[Any]]:
+    """The address of what the indices pick, and its shape."""
+    model, offset = context.data_model_manager[kind], cgutils.intp_t(0)
+    shape = [length(context, builder, kind, array, axis) for axis in range(kind.ndim)]
+    left = shape[len(indices) :]
+    for axis, size in enumerate(shape):
+        offset = builder.mul(offset, size, flags=["nsw"]) if axis else offset
+        if axis < len(indices):
+            at = indices[axis]
+            if at.type != cgutils.intp_t:
+                at, count = _clipped(context, builder, at, size)
+                left.insert(0, count)
+            elif context.enable_boundscheck:
+                cgutils.do_boundscheck(context, builder, at, size, axis)
+            offset = builder.add(offset, at, flags=["nsw"]) if axis else at
+    return builder.gep(model.get(builder, array, "data"), [offset], inbounds=True), left
+
+
+def _clipped(context: Any, builder: Any, given: Any, size: Any) -> tuple[Any, Any]:
+    """A slice's start and length. As in NumPy, it stops at the axis's end."""
+
+    def least(a: Any, b: Any) -> Any:
+        return builder.select(builder.icmp_unsigned("<", a, b), a, b)
+
+    start, stop = cgutils.unpack_tuple(builder, given, 2)
+    if context.enable_boundscheck:
+        with cgutils.if_unlikely(builder, cgutils.is_neg_int(builder, builder.or_(start, stop))):
+            context.call_conv.return_user_exc(builder, IndexError, ("a slice cannot count from the end",))
+    stop = least(stop, size)
+    start = least(start, stop)
+    return start, builder.sub(stop, start, flags=["nuw", "nsw"])
+
+
+def read(context: Any, builder: Any, kind: Any, address: Any, shape: list[Any]) -> Any:
+    """An element, or a view of an array."""
+    return (
+        array_at(context, builder, kind, address, shape) if shape else load(context, builder, kind, address, str(kind))
+    )
 
 
 def array_at(context: Any, builder: Any, kind: Any, address: Any, shape: list[Any]) -> Any:
@@ -72,7 +83,10 @@ def array_at(context: Any, builder: Any, kind: Any, address: Any, shape: list[An
 
 
 def load(context: Any, builder: Any, kind: Any, address: Any, region: str) -> Any:
-    return context.data_model_manager[kind].from_data(builder, within(region, builder.load(address)))
+    stored = within(region, builder.load(address))
+    if kind == types.boolean:  # numba would branch
+        return cgutils.is_not_null(builder, stored)
+    return context.data_model_manager[kind].from_data(builder, stored)
 
 
 def store(context: Any, builder: Any, kind: Any, address: Any, region: str, value: Any) -> None:
@@ -85,22 +99,3 @@ def within(region: str, access: Any) -> Any:
     kind = module.add_metadata([region, module.add_metadata(["tightrope"]), zero])
     access.set_metadata("tbaa", module.add_metadata([kind, kind, zero]))
     return access
-
-
-def as_short_loop(*jumps: Any) -> None:
-    """Mark the jumps to one loop's start. Most loops are short, and unrolling would cost more checks than it saves."""
-    module = jumps[0].module
-    options = ["llvm.loop.unroll.disable"], ["llvm.loop.interleave.count", cgutils.int32_t(1)]
-    hint = module.add_metadata([f"loop {len(module.metadata)}"])
-    hint.operands = hint, *map(module.add_metadata, options)  # LLVM wants each loop's own node to name itself first
-    for jump in jumps:
-        jump.set_metadata("llvm.loop", hint)
-
-
-def _axes(index: Any) -> tuple[Any, ...]:
-    return tuple(index) if isinstance(index, BaseTuple) else (index,)
-
-
-def _is_plain(array: Any, index: Any) -> bool:
-    is_whole = all(isinstance(axis, types.Integer) for axis in _axes(index))
-    return isinstance(array, types.Array) and array.layout == "C" and is_whole

@@ -12,10 +12,15 @@ from typing import Any
 from numba.core import compiler, typed_passes, untyped_passes
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler_machinery import register_pass
+from numba.core.types.misc import unliteral
 
-from tightrope._jit.indexing import Lower
+from tightrope._jit.lowering import EXTREMES, Lower, are_numbers
 
-_UNUSED = untyped_passes.InlineClosureLikes, typed_passes.InlineOverloads, typed_passes.NopythonRewrites
+_UNUSED = (
+    *(untyped_passes.InlineClosureLikes, typed_passes.InlineOverloads, typed_passes.NopythonRewrites),
+    *(untyped_passes.IRProcessing, typed_passes.IRLegalization),  # they find where to let go of references
+    *(untyped_passes.GenericRewrites, untyped_passes.RewriteSemanticConstants),  # they look for constants, as LLVM will
+)
 
 
 class _Part(JITCodeLibrary):  # type: ignore[misc]
@@ -69,6 +74,8 @@ class _Typing:
     def resolve_function_type(self, function: Any, arguments: Any, kws: Any) -> Any:
         if kws:
             return self.context.resolve_function_type(function, arguments, kws)
+        if getattr(function, "typing_key", None) in EXTREMES and len(arguments) > 1 and are_numbers(arguments):
+            return self.context.unify_types(*map(unliteral, arguments))(*arguments)  # numba would compile a function
         return self._resolve(function, tuple(arguments))
 
 

@@ -15,7 +15,8 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from tightrope._jit.indexing import as_short_loop, within
+from tightrope._jit.indexing import within
+from tightrope._jit.iterating import as_short_loop
 from tightrope._utils.arrays import address_of
 
 LANES = 16
