@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN = .venv/bin
-INSTALL = $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python
+# A Python that may not save its own bytecode would compile every import at each start.
+INSTALL = $(BIN)/uv pip install --quiet $(if $(PYTHONDONTWRITEBYTECODE),--compile-bytecode) --python $(BIN)/python
 
 .PHONY: example test test-bounds test-litellm lint peers
 
@@ -9,10 +10,10 @@ example: .venv/runs
 	$(BIN)/tightrope backtest build/example/routing.toml build/example/simulated_routing.csv
 
 test: .venv/develops
-	$(BIN)/pytest -q -n 2
+	$(BIN)/pytest -q -n 2 --dist worksteal
 
 test-bounds: .venv/develops
-	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -q -n 2 tests/bandit tests/convex
+	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -q -m 'not repeats' tests/bandit tests/convex
 
 # LiteLLM's proxy holds back several of our dependencies, so it has an environment of its own.
 test-litellm: .venv/litellm/ready

@@ -16,9 +16,8 @@ from tests.litellm import harness
 from tests.litellm.harness import deployment, wait_for
 from tightrope.service.client import Client
 
-pytest.importorskip(
-    "litellm.proxy.proxy_server", exc_type=ImportError, reason="it needs litellm[proxy]: run make test-litellm"
-)
+# This comes only with the proxy, whose own import takes many seconds.
+pytest.importorskip("litellm_proxy_extras", reason="it needs litellm[proxy]: run make test-litellm")
 import httpx
 import openai
 import yaml

@@ -136,10 +136,10 @@ def spending(times, budgets, delay=0):
     ("daily", "shape", "weekend", "delay"),
     [
         (200, "afternoon", 1, 0),
-        (5000, "afternoon", 1, 0),
-        (1000, "afternoon", 0.5, 0),
+        pytest.param(5000, "afternoon", 1, 0, marks=pytest.mark.repeats),
+        pytest.param(1000, "afternoon", 0.5, 0, marks=pytest.mark.repeats),
         (1000, "afternoon", 1, 30),
-        (1000, "night", 1, 0),
+        pytest.param(1000, "night", 1, 0, marks=pytest.mark.repeats),
         (1000, "office", 1, 0),
     ],
 )

@@ -259,7 +259,7 @@ CALLS |= {"change_menu": 2, "set_limits": 2, "warm_start": 1, "reload": 3}
 CALLS |= {"correct": 5, "fail": 4, "adjust": 2, "change_constraints": 2}
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", [*range(4), *(pytest.param(n, marks=pytest.mark.repeats) for n in range(4, 12))])
 def test_the_books_equal_a_plain_tally_and_twins_agree_bit_for_bit(seed, tmp_path):
     run = Run(seed, tmp_path)
     for call in run.rng.choices(list(CALLS), list(CALLS.values()), k=400):

@@ -76,6 +76,7 @@ def test_an_outlier_is_forgotten_by_the_next_day(hit):
     assert after.count("medium") > 0.7 * usual.count("medium")
 
 
+@pytest.mark.repeats
 def test_heavy_tails_do_not_wear_a_small_hourly_budget_down():
     def spent(seed):
         hours, rng = 24 * 10, np.random.default_rng(seed)
