@@ -1,10 +1,10 @@
 """Checks of users' arguments, with messages that name the cause."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Container, Hashable, Iterable
 from decimal import Decimal
 from difflib import get_close_matches
-from numbers import Integral, Real
+from numbers import Integral, Number, Real
 from reprlib import repr as brief
 
 
@@ -36,6 +36,14 @@ def whole(name: str, value: object, *, at_least: int = 1, at_most: float = 2**53
     if not result.is_integer():
         raise ValueError(f"{name} must be a whole number, not {result:g}")
     return int(value) if isinstance(value, Integral) else int(result)
+
+
+def serves_all_rows(among: Iterable[object], actions: Container[object] = ()) -> bool:
+    """Whether a batch's `among` is one list of actions, and not a list or None for each row.
+
+    An entry that is neither text nor a number, such as a tuple, is an action only if it is one of these `actions`.
+    """
+    return all(isinstance(entry, str | Number) or (isinstance(entry, Hashable) and entry in actions) for entry in among)
 
 
 def unknown(kind: str, name: object, choices: Iterable[object]) -> ValueError:

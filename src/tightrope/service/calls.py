@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from typing import Annotated, Any, TypeGuard
 
 from tightrope import Bandit, Budget, BudgetExhausted, Decision, UnknownDecision
+from tightrope._utils.validation import serves_all_rows
 from tightrope.service import protocol
 from tightrope.service.events import has_failed, is_cancelled, offer_of, perform, reported, serial, summary
 from tightrope.service.journal import Journal
@@ -187,7 +188,7 @@ def _split(batch: protocol.DecideMany) -> list[dict[str, Any]]:
     count, among, known = len(batch["contexts"]), batch.get("among"), batch.get("known")
     columns: dict[str, Any] = {
         "context": batch["contexts"],
-        "among": [among] * count if among and isinstance(among[0], str | int) else among,
+        "among": [among] * count if among is not None and serves_all_rows(among) else among,
         "action_features": batch.get("action_features"),
         "known": known,
         "max_cost": (bounds := batch.get("max_cost")),

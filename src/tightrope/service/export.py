@@ -1,6 +1,5 @@
 """Reads a state, whether or not a server is running on it: one decision, or all of them as a log."""
 
-from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import closing
 from itertools import islice, takewhile
@@ -23,6 +22,7 @@ from tightrope.service.storage.base import PAGE, Event, Store
 
 _FORMULA = r"^('*[=+\-@\t\r])"  # a spreadsheet would run it; the readers of tables drop the apostrophe put before it
 _CHUNK = 50_000
+_PLACE = PREFIX + "seq"  # in the store's log; this column is not exported
 
 
 def lookup(state: str, name: str | None, id: str) -> dict[str, Any]:
@@ -44,10 +44,9 @@ def write_log(state: str, name: str | None, path: Path) -> int:
         raise ValueError(f"cannot write {path}: the folder {path.parent} does not exist")
     with closing(_open(state, name)) as store:
         spec = Spec.from_toml(store.specs()[-1])
-        seqs: list[int] = []
-        log = _frame(_rows(store, spec, seqs))
+        log = _frame(_rows(store, spec))
         start = store.whole_from()  # a server may have trimmed more meanwhile
-    log = log.slice(bisect_left(seqs, start))
+    log = log if log.is_empty() else log.filter(pl.col(_PLACE) >= start).drop(_PLACE)
     if log.is_empty():
         since = ": none was made after the part of its log that --keep has trimmed" if start > 1 else ""
         raise ValueError(f"{store.name} has no decisions to export{since}")
@@ -88,15 +87,15 @@ def _decisions(store: Store) -> Iterator[tuple[list[Event], list[Any] | None]]:
                 yield events, actions
 
 
-def _rows(store: Store, spec: Spec, seqs: list[int]) -> Iterator[dict[str, Any]]:
-    """Each row's place in the log is added to `seqs`."""
+def _rows(store: Store, spec: Spec) -> Iterator[dict[str, Any]]:
+    """The log's rows, each with its `_PLACE`."""
     listed = {*(spec.features or ()), *groups_of(spec)}
     # A feature that the spec lists keeps its name, which is how `evaluate` finds it.
     own = {key: PREFIX + key if key in listed and key not in ("action", "probability") else key for key in LOG_COLUMNS}
     added = [event.body["constraint"] for event in store.events(0, ("add_constraint",))]
     limited = [constraint.get(key) for constraint in added for key in ("outcome", "per")]
     outcomes = dict.fromkeys(filter(None, [*spec.outcomes, *limited]))
-    taken = {*own.values(), *outcomes, *OFFER_COLUMNS, FAILED}
+    taken = {*own.values(), *outcomes, *OFFER_COLUMNS, FAILED, _PLACE}
     for events, actions in _decisions(store):
         if is_cancelled(events):
             continue
@@ -108,8 +107,7 @@ def _rows(store: Store, spec: Spec, seqs: list[int]) -> Iterator[dict[str, Any]]
         offer = offer_of(record, actions)
         row |= offer_columns(offer.pop("among", actions), **offer)
         row |= {name: record["outcomes"].get(name) for name in outcomes}
-        seqs.append(events[0].seq)
-        yield row | {FAILED: record["failed"]}
+        yield row | {FAILED: record["failed"], _PLACE: events[0].seq}
 
 
 def _frame(rows: Iterator[dict[str, Any]]) -> pl.DataFrame:

@@ -1,14 +1,15 @@
 """Decide, or only predict, for many requests in one call."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
-from numbers import Integral, Number
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from tightrope._utils import signals
 from tightrope._utils.errors import BudgetExhausted
+from tightrope._utils.validation import serves_all_rows
 from tightrope.bandit import feedback, loops
 from tightrope.bandit.calls import requests
 from tightrope.bandit.calls.errors import check
@@ -65,7 +66,7 @@ def read_offers(
     alike = among is None
     if not alike:
         among = among if isinstance(among, set | frozenset) else listed("among", among)
-        alike = _serves_all(core, among)
+        alike = serves_all_rows(among, core.shape.slots)
     columns = as_columns(known) if isinstance(known, Mapping) else None  # {outcome: (rows, actions)}
     arrays = [(action_features, 3), *((column, 2) for column in (columns or {}).values())]
     regular = all(a is None or (type(a) is np.ndarray and (a.ndim, len(a)) == (axes, count)) for a, axes in arrays)
@@ -88,14 +89,6 @@ def read_offers(
     if len({len(offer.features) > 0 for offer in offers}) > 1:
         raise ValueError("action_features must be given for every row of a batch, or for none")
     return offers
-
-
-def _serves_all(core: Core, among: Any) -> bool:
-    """Whether `among` is one list of actions, and not a list or None for each row."""
-    return all(
-        isinstance(entry, str | Number) or (isinstance(entry, Hashable) and entry in core.shape.slots)
-        for entry in among
-    )
 
 
 def _has_rows(bounds: Any) -> bool:
@@ -170,7 +163,7 @@ def _rows_of(core: Core, contexts: Any, keywords: tuple[Any, Any, Any, Any], row
         return None if table is None else pick(table) if columns is None else {k: pick(v) for k, v in columns.items()}
 
     among, action_features, known, max_cost = keywords
-    if among is not None and not _serves_all(core, among):
+    if among is not None and not serves_all_rows(among, core.shape.slots):
         among = pick(among)
     if isinstance(max_cost, Mapping):
         max_cost = {name: pick(each) if _has_rows(each) else each for name, each in max_cost.items()}

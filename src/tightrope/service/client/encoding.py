@@ -10,7 +10,7 @@ from numbers import Integral, Real
 from reprlib import repr as brief
 from typing import Any
 
-from tightrope._utils.validation import number, whole
+from tightrope._utils.validation import number, serves_all_rows, whole
 
 MOST_ROWS = 1_000
 LARGEST_BODY = 4 * 2**20
@@ -101,7 +101,7 @@ def rows(table: Any) -> list[Any]:
 def batch(contexts: Any, among: Any, action_features: Any) -> dict[str, Any]:
     """Columns with an entry for each row. One list of actions may serve as `among` for all rows."""
     contexts, among = rows(contexts), features(among)
-    if among is not None and all(isinstance(entry, str | int) for entry in among):
+    if among is not None and serves_all_rows(among):
         among = [among] * len(contexts)
     offers = None if action_features is None else list(map(rows, action_features))
     return {"contexts": contexts, "among": among, "action_features": offers}
