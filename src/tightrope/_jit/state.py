@@ -55,7 +55,6 @@ _LIVE = ("_table", "_address", "_callbacks", "_errors", "error_list", "lent")  #
 _CALLBACK = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
 _ATTEMPTS = 100  # at starting a Python step; more signals than this in a row are some other failure
 _messages: "weakref.WeakValueDictionary[int, Message]" = weakref.WeakValueDictionary()
-lent_out: list[None] = []  # an entry for each Python step under way: a quick way to see that there is none
 
 
 class State(Stored):
@@ -241,15 +240,12 @@ def _start(owner: Callable[[], Any], name: str, is_held: bool, address: int) -> 
 
 
 def _lend(state: State, name: str, message: Message) -> None:
-    lent_out.append(None)
     try:
         message.started = message.lent = True
         state._run(name, message)
     except BaseException as error:  # caught here, it keeps its traceback
         message._errors.append(error)
         message.failed = True
-    finally:
-        lent_out.pop()
 
 
 @cache

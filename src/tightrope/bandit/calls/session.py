@@ -10,7 +10,6 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tightrope._jit.compiling import direct
-from tightrope._jit.state import lent_out
 from tightrope._utils import signals
 from tightrope._utils.arrays import LARGEST
 from tightrope._utils.locks import new_lock
@@ -25,7 +24,7 @@ from tightrope.bandit.ids import MOST_DECISIONS, checked_id
 from tightrope.bandit.ledger.clock import read_clock
 
 T = TypeVar("T")
-_FLOAT, _LOWEST, _HELD, _new = np.dtype(float), -LARGEST, signals.pending, object.__new__
+_FLOAT, _LOWEST, _HELD = np.dtype(float), -LARGEST, signals.pending
 
 
 class Session:
@@ -48,10 +47,10 @@ class Session:
         the order of `among`. Repeating an `id` returns the first decision again and charges nothing.
         """
         core, lock = self._core, self._lock
+        if lock._is_owned():
+            self._check_idle()
         try:
             lock.acquire()  # `with`, here and in `learn`, would add a twentieth to a small round
-            if lent_out:
-                self._check_idle()
             if id is not None and (earlier := status.recall(core, id := checked_id(id))):
                 return self._repeated(earlier, context, (among, action_features, known, max_cost))
             if core.version != self._version or (self._ids.has_twin and not self._is_redoing):
@@ -80,14 +79,12 @@ class Session:
                 made, slot, probability, is_fallback, price = self._decide_named(id, now, plain)
             if made < 0:
                 check(core, made)
-            decision = _new(Decision)  # its __init__ would add another twentieth
-            decision.id, decision.action = self._base + made if id is None else id, self._names[slot]
-            decision.probability, decision.is_fallback, decision.context = probability, is_fallback, context
-            decision.prices = status.prices_of(core, made) if self._only is None else {self._only: price}
+            prices = status.prices_of(core, made) if self._only is None else {self._only: price}
+            id = self._base + made if id is None else id
+            decision = Decision(id, self._names[slot], probability, is_fallback, context, None, prices)
             decision._offer = offer = self._plain if plain else offer
             if now:
                 decision._time = now
-            decision.explanation = None
             if explain:
                 decision.explanation = status.explanation(core, 0 if action_features is None else len(offer.slots))
             return decision
@@ -106,10 +103,10 @@ class Session:
         if outcomes is not None or not more:
             more = reporting.merged(outcomes, more)
         core, lock, key = self._core, self._lock, decision.id if type(decision) is Decision else decision
+        if lock._is_owned():
+            self._check_idle()
         try:
             lock.acquire()
-            if lent_out:
-                self._check_idle()
             if core.version != self._version:
                 self._link()
             if type(key) is int and self._lowest_id <= key < self._highest_id and not self._ids.named:
