@@ -31,7 +31,7 @@ class Embedder:
 
 
 def main():
-    """Learn that sums need the large model and cooking does not. Then route prompts that share no telling word."""
+    """Learn that sums need the large model and cooking does not. Then judge prompts that share no telling word."""
     embed, rng = Embedder(), np.random.default_rng(0)
     budget = tr.Budget("usd", total=2.2)
     router = tr.Bandit(["small", "large"], maximize="quality", constraints=[budget], horizon=420, seed=0)
@@ -45,7 +45,8 @@ def main():
         is_large = decision.action == "large"
         router.learn(decision, quality=0.9 if is_large or not is_hard else 0.3, usd=0.01 if is_large else 0.001)
     for prompt in "Prove this algebra theorem", "A recipe for apple pie":
-        print(f"{prompt}: {router.decide({'embedding': embed(prompt), 'characters': len(prompt)}).action}")
+        small, large = router.predict([{"embedding": embed(prompt), "characters": len(prompt)}])["quality"][0]
+        print(f"{prompt}: the large model is expected to be better by {large - small:.2f}")
 
 
 if __name__ == "__main__":

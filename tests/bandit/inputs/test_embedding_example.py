@@ -4,7 +4,8 @@ from pathlib import Path
 import pytest
 
 
-def test_a_real_embedding_routes_prompts_by_their_meaning(capsys):
+def test_a_real_embedding_tells_prompts_apart_by_their_meaning(capsys):
     pytest.importorskip("onnxruntime", reason="needs `make peers`, and downloads a model")
     runpy.run_path(str(Path(__file__).parents[3] / "examples" / "embedding.py"), run_name="__main__")
-    assert capsys.readouterr().out == "Prove this algebra theorem: large\nA recipe for apple pie: small\n"
+    algebra, cooking = (float(line.split()[-1]) for line in capsys.readouterr().out.splitlines())
+    assert algebra > 0.3 > 0.15 > cooking
