@@ -21,10 +21,11 @@ from tightrope._jit.cache import DiskCache
 from tightrope._jit.compiling import inlined
 from tightrope.bandit import estimates
 from tightrope.bandit.constraints.budget import single
+from tightrope.bandit.exploration import retrials, zooming
 from tightrope.bandit.inputs import topics
 from tightrope.bandit.models import overall
 from tightrope.bandit.models.basis import nystroem, selection
-from tightrope.bandit.models.bayes import drift, model, neighbours, refit, regression, renewal, schedule, update
+from tightrope.bandit.models.bayes import drift, mending, model, regression, renewal, schedule, update
 from tightrope.bandit.pacing import affordable, reservations
 from tightrope.bandit.policies import auto
 
@@ -35,18 +36,18 @@ STANDARD = (
 )
 
 IN_PYTHON = {
-    "Kernel features": (renewal, {"add_kernel": lambda *_: None}),
+    "Kernel features": (renewal, {"add_kernel": lambda *_: ()}),
     "A finer kernel in few dimensions": (nystroem, {"_FINER": 0}),
-    "Trees": (schedule, {"trees_are_due": lambda model, _: np.zeros(len(model.outcomes), bool)}),
+    "Trees": (schedule, {"trees_are_due": lambda *_: []}),
     "Young trees at every refit": (schedule, {"_YOUNG": 0}),
     "Ranks of skewed numbers": (selection, {"_SKEWED": math.inf, "_HEAVY_TAILED": math.inf}),
     "Fitted priors": (regression, {"_likeliest": lambda *_: np.ones(regression.KINDS)}),
     "Solving again after a tight prior": (regression, {"_MOST_PASSES": 1}),
     "Sharing": (regression, {"_ALIKE": math.inf}),
     "The test for whether to share": (regression, {"_ALIKE": -math.inf}),
-    "Log-odds": (refit, {"_relink": lambda *_: False}),
-    "Change": (refit, {"_forget": lambda *_: None}),
-    "Neighbours": (neighbours, {"_FEWEST": math.inf}),
+    "Log-odds": (mending, {"_relink": lambda *_: False}),
+    "Change": (mending, {"_forget": lambda *_: None}),
+    "Zooming": (zooming, {"_FEWEST": math.inf}),
     "Room for new topics": (topics, {"_SHRINK": 0}),
     "Optimism that follows the time left": (tr.AutoOptimistic3, {"tapers": False}),
     "Optimism about costs": (tr.AutoOptimistic3, {"cost_optimism": 0.0}),
@@ -55,6 +56,8 @@ COMPILED = {
     "Leaves that go on learning": (update, {"add_error": inlined(lambda forest, i, arm, error, hessian: None)}),
     "The allowance for a chosen action": (drift, {"_FAVOUR": 0.0}),
     "More optimism about an action's level": (estimates, {"_MOST_LEVEL_ERRORS": 0.0}),
+    "Retrials of neglected actions": (retrials, {"_WAIT": math.inf}),
+    "Less optimism about costs among many actions": (estimates, {"_FEW_ARMS": 10**6}),
     "Price cuts": (drift, {"_DROP": 0.0}),
     "Rare gains": (model, {"rarity_of": inlined(lambda third, variance: 0.0)}),
     "Wild values": (overall, {"_FENCE": 1e100}),
@@ -104,15 +107,19 @@ def long_cases(data: Path) -> Iterator[tuple[str, Problem, int, float]]:
     outcomes = random.binomial(1, chance), fees * random.lognormal(0, 0.4, chance.shape)
     cut = Problem(pl.DataFrame(random.normal(size=(len(late), 3))), *outcomes, (3,), chance, time=late, eras=2)
 
+    chance = np.where(late[:, None], [0.6, 0.75, 0.9], [0.6, 0.75, 0.4])
+    outcomes = random.binomial(1, chance), [1, 2, 2] * random.lognormal(0, 0.4, chance.shape)
+    better = Problem(cut.features, *outcomes, (1.8,), chance, time=late, eras=2)
+
     problems = {name: catalogue(data)[name]() for name in ("clicks", "digits", "census")}
-    problems |= {"60,000 auctions in order": in_order, "a tenfold price cut": cut}
+    problems |= {"60,000 auctions in order": in_order, "a tenfold price cut": cut, "a dropped action improves": better}
     yield from ((name, problem, 0, informed(problem)[0]) for name, problem in problems.items())
 
 
 def earned(problem: Problem, delay: int, seed: int) -> float:
     (rounds, actions), (order, scored) = problem.reward.shape, problem.run(seed)
     budget = tr.Budget("cost", problem.rates[0] * rounds)
-    bandit = tr.Bandit(range(actions), constraints=[budget], horizon=rounds, seed=seed)
+    bandit = tr.Bandit(np.arange(float(actions)).tolist(), constraints=[budget], horizon=rounds, seed=seed)  # as bids
     outcomes = {"reward": np.where(scored[:, None], problem.reward[order], np.nan), "cost": problem.cost[order]}
     chosen = bandit.replay(problem.features[order], outcomes, delay=delay).actions
     return float(problem.worth[order, chosen][chosen >= 0].sum())
@@ -134,7 +141,7 @@ def main() -> None:
     parser.add_argument("rules", nargs="*", default=[""], metavar="START", help="the rules whose names start so")
     parser.add_argument("--data", type=Path, required=True, help="the folder of the files named in problems.py")
     parser.add_argument("--seeds", type=int, default=10)
-    parser.add_argument("--long", action="store_true", help="on five other problems, which take longer")
+    parser.add_argument("--long", action="store_true", help="on six other problems, which take longer")
     options = parser.parse_args()
     problems = list((long_cases if options.long else cases)(options.data))
     rules = [rule for rule in IN_PYTHON | COMPILED if rule.startswith(tuple(options.rules))]

@@ -9,7 +9,7 @@ LARGEST = 1e30  # for a bandit's numbers, as its models work in single precision
 
 def grown(array: np.ndarray, *shape: int, fill: float = 0) -> np.ndarray:
     """A copy of `array` with a new shape, each axis cut or filled at its end."""
-    result = np.full(shape, fill, array.dtype)
+    result = np.full(shape, fill, array.dtype) if fill else np.zeros(shape, array.dtype)
     common = tuple(slice(min(pair)) for pair in zip(array.shape, shape, strict=True))
     result[common] = array[common]
     return result

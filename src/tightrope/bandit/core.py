@@ -89,7 +89,7 @@ class Core:
         )
         core = Core(settings, replace(self.shape, constraints=0, row_owners=()))
         core.features, core.models, core.learned_rows = self.features, self.models, self.learned_rows
-        for name in ("moments", "failures", "signed"):
+        for name in ("moments", "failures", "retrials", "zoom", "signed"):
             setattr(core.estimates, name, getattr(self.estimates, name))
         for limit, former in zip(core.limits, self.limits, strict=True):
             limit.moments = core.estimates.moments
@@ -197,13 +197,8 @@ class Core:
     def _resize_learners(self, round: Round, indicators_before: dict[Hashable, Indicator]) -> None:
         """What may fail is tried on copies, and goes first."""
         shape, sizes = self.shape, self.sizes()
-        layout = Layout(
-            1 if shape.shared else shape.actions,
-            *self.features.kinds(),
-            self.settings.span,
-            len(shape.slots),
-            tuple(shape.slots),
-        )
+        arms = 1 if shape.shared else shape.actions
+        layout = Layout(arms, *self.features.kinds(), self.settings.span, len(shape.slots))
         policy = copy.deepcopy(self.policy, {id(self.estimates): self.estimates})
         self.policy = _resized(policy, round if is_built_in(type(policy)) else self._new_round(), sizes)
         models = [
@@ -228,6 +223,7 @@ class Core:
         self.totals.resize(shape.actions, len(shape.outcomes))
         self.rows.reset(list(shape.row_owners), shape.actions)
         self.estimates.resize(self.models, len(shape.outcomes), shape.actions)
+        self.estimates.zoom.resize([] if shape.shared else names, layout.active)
         self._describe_outcomes()
         for limit, constraint in zip(self.limits, settings.constraints, strict=True):
             limit.constraint = constraint

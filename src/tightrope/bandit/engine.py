@@ -12,6 +12,8 @@ from tightrope._jit.tables import state_at
 from tightrope._utils.arrays import LARGEST
 from tightrope.bandit.constraints.base import Limit
 from tightrope.bandit.estimates import bound, make_all_exact, make_contenders_exact, predict
+from tightrope.bandit.exploration.retrials import note_choice, raise_floors
+from tightrope.bandit.exploration.zooming import keep_to_grid
 from tightrope.bandit.failures import note_try
 from tightrope.bandit.feedback import (
     BAD_CHOICE,
@@ -84,6 +86,8 @@ class Engine(Settler):
             state_at(address, self.any_limit).open(round)
         if round.failed:
             return
+        if estimates.zoom.any:
+            keep_to_grid(estimates.zoom, round)
         bound(estimates, round, 0, len(round.allowed))
 
         action, state, affordable = self.dictated, STANDING, _restrict(self, round)
@@ -170,7 +174,7 @@ def _open_request(engine: Engine, round: Round) -> None:
     for a in range(len(offered)):
         allowed[a], left_out[a] = offered[a], 0 if offered[a] else UNAVAILABLE
     explore, narrowing, charge = round.explore, round.narrowing, round.charge
-    for a in range(len(offered) if len(engine.limits) else 0):
+    for a in range(len(offered)):
         explore[a], narrowing[a], charge[a] = 1.0, 1.0, 0.0
     round.owed, round.owed_by = -1, 0.0
 
@@ -227,6 +231,8 @@ def _ask_policy(engine: Engine, round: Round) -> bool:
     even, explore = engine.explore / count, round.explore
     for a in range(len(p)):
         floors[a] = even * explore[a] * allowed[a]
+    if engine.estimates.retrials.any and engine.estimates.tapers and even > 0 and not round.shared:
+        raise_floors(engine.estimates.retrials, round, floors)
     scale = (1 - add_up(floors)) / (total if total > 1e-300 else count)
     for a in range(len(p)):
         p[a] = min(floors[a] + scale * (p[a] if total > 1e-300 else allowed[a]), 1.0)
@@ -277,6 +283,7 @@ def _record(engine: Engine, round: Round, probability: float, state: int) -> Non
     book(engine, round.number, -1, 1, False)
     if engine.any_default:
         lose_patience(engine.lateness)
+    note_choice(engine.estimates.retrials, round, engine.estimates.hope)
     if engine.estimates.failures.any:
         note_try(engine.estimates.failures, action)
 

@@ -11,6 +11,8 @@ from tightrope._jit.state import Flag, Flags, Ints, Real, Reals, Reals2, State
 from tightrope._jit.tables import state_at
 from tightrope._persist.schema import Part, flags
 from tightrope._utils.arrays import grown
+from tightrope.bandit.exploration.retrials import Retrials
+from tightrope.bandit.exploration.zooming import Zoom
 from tightrope.bandit.failures import Failures, mix_in, take_out
 from tightrope.bandit.models.base import Model
 from tightrope.bandit.round import Round, lagrangian
@@ -21,6 +23,7 @@ _LAST_OPTIMISM = 0.1  # the share of it that is left at the horizon
 _MOST_ERRORS, _HALF_WAY = 1.9, 5.0
 _MOST_LEVEL_ERRORS, _LEVEL_HALF_WAY = 2.6, 16.0
 _PRIOR_TRIALS = 3.0
+_FEW_ARMS = 12  # with more, each has less optimism about its costs, or their trials would use up the budget
 _SLACK = 6.0  # an action contends within this many spreads of the objective, over the decisions so far
 
 
@@ -30,6 +33,8 @@ class Estimates(State):
     addresses: Ints  # of every model
     moments: Moments  # of each outcome
     failures: Failures
+    retrials: Retrials
+    zoom: Zoom
     signed: Flags  # (outcomes,): whether a negative value has been seen; until then no bound goes below zero
     prior: Reals2  # (outcomes, actions): the prediction until the outcome is first observed, or NaN
 
@@ -43,16 +48,23 @@ class Estimates(State):
     score: Reals
 
     _linked = ("first", "addresses")
-    _schema: ClassVar = {"moments": Part(calls=("series", "outcomes")), "failures": Part(), "signed": flags("outcomes")}
+    _schema: ClassVar = {
+        "moments": Part(calls=("series", "outcomes")),
+        **dict.fromkeys(("failures", "retrials", "zoom"), Part()),
+        "signed": flags("outcomes"),
+    }
 
     def __init__(self, rows: Rows, direction: float, memory: float) -> None:
         self.rows, self.direction, self.moments, self.failures = rows, direction, Moments(memory), Failures()
+        self.retrials, self.zoom = Retrials(), Zoom()
         self.models: list[Model] = []
 
     def resize(self, models: list[Model], outcomes: int, actions: int) -> None:
         self.models, self.signed, self.score = models, grown(self.signed, outcomes), np.zeros(actions)
         self.prior = np.full((outcomes, actions), np.nan)
         self.moments.resize(outcomes)
+        self.retrials.resize(actions, outcomes)
+        self.retrials.moments, self.retrials.direction = self.moments, self.direction
         self._link()
 
     def _link(self) -> None:
@@ -64,10 +76,12 @@ def predict(estimates: Estimates, round: Round) -> None:
     """Fill in the predictions of the allowed actions. The widths may be rough."""
     left = 1 - round.t / round.horizon
     hope = max(left, _LAST_OPTIMISM) if estimates.tapers and left > 0 else 1.0
-    estimates.hope, estimates.cost_errors = hope, hope * estimates.cost_optimism
+    arms = 1 if round.shared else len(round.allowed)
+    share = math.sqrt(_FEW_ARMS / arms) if estimates.tapers and arms > _FEW_ARMS else 1.0
+    estimates.hope, estimates.cost_errors = hope, hope * share * estimates.cost_optimism
     observed = estimates.moments.count[0] + 1  # with no end in sight, as many again are to come
     to_come = observed * (round.horizon - round.t) / (round.t + 1) if 0 < left < 1 else observed
-    estimates.to_come = min(to_come, round.memory) / (1 if round.shared else len(round.allowed))
+    estimates.to_come = min(to_come, round.memory) / arms
     round.direction, round.is_rough = estimates.direction, False
     for address in estimates.addresses:
         state_at(address, estimates.first).predict_round(round)

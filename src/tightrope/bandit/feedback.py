@@ -11,6 +11,8 @@ from tightrope._jit.state import Flag, Flags, Int, Ints, Real, Reals, State, ste
 from tightrope._jit.tables import state_at
 from tightrope.bandit.constraints.base import Limit
 from tightrope.bandit.estimates import Estimates
+from tightrope.bandit.exploration.retrials import note_values
+from tightrope.bandit.exploration.zooming import count_value
 from tightrope.bandit.ledger.contexts import Contexts, recall, release
 from tightrope.bandit.ledger.records import (
     CANCELLED,
@@ -152,6 +154,8 @@ class Settler(State):
             if not math.isnan(value):
                 add_value(estimates.moments, outcome, value)
                 estimates.signed[outcome] |= value < 0
+        count_value(estimates.zoom, observation)
+        note_values(estimates.retrials, observation, self.round.horizon)
         for address in self.limits:
             state_at(address, self.any_limit).observe(observation)
         for i in range(len(estimates.addresses)):

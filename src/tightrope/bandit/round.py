@@ -53,7 +53,7 @@ class Round(Message):
     allowed: Flags  # (K,): available, and not ruled out
     left_out: Ints  # (K,): the reason, or 0
     explore: Reals  # (K,): the share that each action gets of its even part of the exploration floor
-    narrowing: Reals  # (K,): the share of each width that trials under way will leave
+    narrowing: Reals  # (K,): the share of each width that trials under way will leave, or -1 for pessimism
     charge: Reals  # (K,): what constraints that go by key take off the reward
     owed: Int  # the action that is furthest behind its share, or -1
     owed_by: Real

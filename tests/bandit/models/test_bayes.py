@@ -6,9 +6,9 @@ from scipy.optimize import minimize
 from scipy.special import expit
 
 import tightrope as tr
-from tightrope.bandit.models.basis.expansion import CONSTANT, NUMBER, Basis
-from tightrope.bandit.models.bayes import neighbours
+from tightrope.bandit.models.basis.expansion import CONSTANT, NUMBER
 from tightrope.bandit.models.bayes.regression import Regression
+from tightrope.bandit.models.work import finish
 
 
 def taught(model, x, y, **settings):
@@ -38,7 +38,7 @@ def test_the_posterior_is_ridge_regression_under_its_own_prior():
     regression.resize(1)
     regression.clear(4)
     regression.moments[0], regression.count[0] = np.c_[design, y].T @ np.c_[design, y], 40
-    posterior = regression._solve(np.array([CONSTANT, NUMBER, NUMBER, NUMBER]))
+    posterior = finish(regression._solve(np.array([CONSTANT, NUMBER, NUMBER, NUMBER])))
 
     covariance = np.linalg.inv(design.T @ design + np.diag([0.01, 200, 200, 200]))  # three slopes share 0.015
     np.testing.assert_allclose(posterior.weights[0], covariance @ design.T @ y, rtol=1e-7)
@@ -241,35 +241,6 @@ def test_memory_counts_each_outcomes_own_values():
     assert 1000 <= priced <= 1510  # it fades at refits
 
 
-def bids(count, seed):
-    """What a bandit earns with this many bids, in auctions whose prices are lognormal."""
-    random, levels = np.random.default_rng(seed), np.linspace(0, 120, count)
-    price, value = random.lognormal(4, 0.7, (8000, 1)), random.lognormal(0, 0.3, (8000, 1))
-    bandit = tr.Bandit(levels.tolist(), constraints=[tr.Budget("usd", 30_000)], horizon=8000, seed=seed)
-    table = {"reward": (levels > price) * value, "usd": (levels > price) * price}
-    actions = bandit.replay(value, table).actions
-    return table["reward"][np.arange(8000), actions][actions >= 0].sum()
-
-
-def test_many_bids_learn_from_their_neighbours(monkeypatch):
-    together = bids(61, 0) + bids(61, 1)
-    monkeypatch.setattr(neighbours, "_FEWEST", 100)
-    assert together > 1.01 * (bids(61, 0) + bids(61, 1))
-
-
-def test_numbers_that_are_mere_names_share_nothing():
-    means, count = np.random.default_rng(0).random(40), np.full(40, 100.0)
-    assert neighbours.borrowed(np.arange(40), count, means, np.ones(40)) is None
-    assert np.diag(neighbours.borrowed(means.argsort().argsort(), count, means, np.ones(40))) == pytest.approx(1)
-
-
-def test_neighbours_lend_little_where_they_differ_by_more_than_the_noise():
-    ranks, count = np.arange(20), np.full(20, 1e6)
-    values = count * neighbours.borrowed(ranks, count, ranks * 20 / 19, np.r_[0.01, np.full(19, 100)])
-    assert values[0, 1] == pytest.approx(0.01, rel=1e-3)  # a step of ten deviations
-    assert values[5, 6] == pytest.approx(16, rel=1e-3)  # a step of a tenth, taken to be a quarter
-
-
 @pytest.mark.parametrize("features, actions", [(40, 30), (20, 10)])
 def test_a_steady_world_is_not_taken_to_have_changed(features, actions):
     """Each action is chosen where its fit errs in its favour, and the cheapest have next to no noise in their cost."""
@@ -290,14 +261,6 @@ def test_a_change_in_the_action_in_use_reopens_the_others():
     means = np.repeat([[1.0, 0.0], [3.0, 4.0]], [6000, 2000], axis=0)
     bandit = tr.Bandit([0, 1], horizon=8000, explore=0, seed=0)
     assert bandit.replay(None, {"reward": means + 0.5 * random.normal(size=means.shape)}).actions[-1500:].mean() > 0.9
-
-
-def test_no_task_of_a_refit_expands_all_the_stored_rows(monkeypatch):
-    random, sizes, matrix = np.random.default_rng(0), [], Basis.matrix
-    monkeypatch.setattr(Basis, "matrix", lambda self, x: sizes.append(len(x)) or matrix(self, x))
-    x = random.normal(size=(12_000, 20))
-    taught(None, x, np.sign(x[:, 0]) * x[:, 1])
-    assert max(sizes) <= 2048
 
 
 @pytest.mark.parametrize("seed", range(3))

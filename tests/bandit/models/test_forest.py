@@ -7,6 +7,7 @@ import tightrope as tr
 from tests.bandit.models.test_bayes import belief, error, taught
 from tightrope.bandit.models.forest.grow import grow
 from tightrope.bandit.models.forest.predict import ERROR, HESSIAN, JUMP, TERM, THRESHOLD
+from tightrope.bandit.models.work import finish
 
 
 def steps(rows, seed=0):
@@ -31,7 +32,7 @@ def test_a_leaf_holds_the_sums_of_the_rows_that_reach_it():
     random = np.random.default_rng(0)
     x = random.integers(5, size=(200, 16)).astype(np.float32)  # with many ties
     errors, hessians = random.normal(size=200), random.random(200)
-    nodes, _ = grow(x, errors, hessians, 0.5, 3, random)
+    nodes, _ = finish(grow(x, errors, hessians, 0.5, 3, random))
     reached = set()
     for tree in range(3):
         leaves = np.array([leaf_of(nodes, tree, row) for row in x])
@@ -46,7 +47,7 @@ def test_unseen_predictions_know_a_step_and_nothing_of_noise():
     random = np.random.default_rng(0)
     x, noise = random.random((4000, 16), np.float32), random.normal(size=4000)
     for errors, low, high in ((noise, -0.06, 0.06), (np.sign(x[:, 3] - 0.5), 0.95, 1)):
-        assert low < np.corrcoef(grow(x, errors, np.ones(4000), 1, 32, random)[1], errors)[0, 1] < high
+        assert low < np.corrcoef(finish(grow(x, errors, np.ones(4000), 1, 32, random))[1], errors)[0, 1] < high
 
 
 def test_trees_learn_edges_that_the_kernel_blurs():

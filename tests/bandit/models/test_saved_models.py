@@ -19,7 +19,7 @@ from tightrope.bandit.models.bayes import refit
 from tightrope.bandit.round import Observation, Round
 
 ARMS, COLUMNS = 3, 6
-LAYOUT = Layout(ARMS, np.arange(COLUMNS) == 5, np.zeros(COLUMNS, bool), 5000.0, ARMS, ("a", "b", "c"))
+LAYOUT = Layout(ARMS, np.arange(COLUMNS) == 5, np.zeros(COLUMNS, bool), 5000.0, ARMS)
 MODELS = [tr.Mean(), tr.Linear(), tr.Kernel(), tr.Logistic(), tr.Trees(depth=3), tr.Regressor(Ridge(0.5))]
 every_model = pytest.mark.parametrize("prototype", MODELS, ids=lambda model: type(model).__name__)
 
@@ -84,7 +84,7 @@ def test_stored_rows_keep_their_order_once_the_oldest_are_dropped():
     teach(model, range(333))
     twin = loaded(tr.Linear(), copy.deepcopy(dump(model)))
     teach(twin, range(333, 340))
-    assert twin.history.kept.number.tolist() == list(range(240, 340))
+    assert twin.history.since(0).number.tolist() == list(range(240, 340))
 
 
 def places(document):
@@ -124,7 +124,7 @@ def test_a_corrected_value_leaves_no_trace(prototype):
     np.testing.assert_allclose(beliefs(wrong), beliefs(right), atol=0.15)
 
 
-@pytest.mark.parametrize("step", ["accumulate", "_posterior", "grow_arm"])
+@pytest.mark.parametrize("step", ["accumulate", "_solve", "grow_arm"])
 def test_a_refit_that_fails_loses_nothing(step, monkeypatch):
     def fail(*_):
         raise MemoryError

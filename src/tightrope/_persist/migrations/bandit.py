@@ -69,6 +69,16 @@ def bandit_document(old: Instance) -> Fields:
             "moments": moments(tallies["weight"], tallies["mean"], tallies["variance"]),
             "failures": {"any": False, "value": np.full(len(outcomes), np.nan), "count": np.zeros(len(outcomes))}
             | dict.fromkeys(("tried", "failed"), np.zeros(actions)),
+            "retrials": {
+                "any": False,
+                "values": 0,
+                "seen": np.zeros(actions, int),
+                "holder": np.zeros(len(outcomes), int),
+            }
+            | dict.fromkeys(("owed", "behind", "evidence"), np.zeros(actions))
+            | dict.fromkeys(("largest", "second"), np.zeros(len(outcomes)))
+            | {"in_doubt": np.zeros(len(outcomes), bool)},
+            "zoom": {"values": np.asarray(tallies["chosen"], int)},
             "signed": estimates["signed"],
         },
         "rows": {name: rows[name] for name in ("best", "recent")}

@@ -83,19 +83,19 @@ def _bayes(old: Fields) -> Fields:
     # The moments were last faded at `faded`, and hold the rows before `folded` that came after their arm's restart.
     kept["weight"] *= np.exp((time - old["faded"]) / old["memory"])[:, None]
     kept["weight"] *= time[:, None] >= changes["restart"].T[kept["arm"]]
-    kept["pending"] = kept["weight"] * (np.arange(rows - len(time), rows) >= old["folded"])[:, None]
+    kept["pending"] = kept["weight"] * np.roll(np.arange(rows - len(time), rows) >= old["folded"], rows)[:, None]
     history["unit"] *= np.exp((clock - old["faded"]) / old["memory"])
     third = overall[:, 4] if overall.shape[1] > 4 else np.zeros(shape[0])
     return {
         **_take(old, "count", "residual", "origin", "weights", "diagonal", "root", "next_refit", "solved", "chosen"),
         "positive_value": old["top"],
-        "task": 0,
+        "absorbed": rows,
         "reviewed": old["folded"],
         "gradient": old.get("pull", np.zeros_like(old["weights"])),
         "n_pending": old.get("waiting", np.zeros(shape, int)),
         "history": history,
         "basis": _basis(old["basis"].fields),
-        "draft_basis": None,
+        "job": None,
         "overall": _overall(kept["y"], overall[:, 0], overall[:, 1], overall[:, 2], third),
         "changes": {
             **_take(changes, "drops", "streak"),
@@ -115,17 +115,15 @@ def _bayes(old: Fields) -> Fields:
 
 
 def _forest(old: Fields | None, shape: tuple[int, int]) -> Fields:
-    """An arm had 32 trees, which serve until the next are grown."""
+    """An arm had 32 trees, until its basis is next chosen."""
     old = old or {"trust": np.zeros(shape[0]), "nodes": np.zeros((0, 4)), "first": np.full(shape, -1), "tried": 0}
     size, grown = np.zeros(shape, int), old["first"] >= 0
     size[grown] = np.diff(old["first"][grown], append=len(old["nodes"]))
     return {
         **_take(old, "trust", "nodes"),
-        **{name: np.zeros(shape) for name in ("products", "squares", "variance")},
         "size": size,
         "trees": 32,
         "tried": np.full(shape[0], old["tried"]),
-        "growing": np.zeros(shape[0], bool),
     }
 
 
@@ -157,10 +155,12 @@ def _trees(old: Fields) -> Fields:
 
 def _history(old: Fields) -> tuple[Fields, np.ndarray]:
     """Also returns each row's time, which counted the values of the most observed outcome."""
-    order = np.arange(max(old["rows"] - len(old["arm"]), 0), old["rows"]) % len(old["arm"])
-    kept = {name: old[name][order] for name in ("x", "arm", "y")} | {"number": np.full(len(order), -1)}
+    kept = {name: old[name][: old["rows"]] for name in ("x", "arm", "y")}
+    kept["number"] = np.full(len(kept["arm"]), -1)
     kept |= {name: 1.0 * ~np.isnan(kept["y"]) for name in ("weight", "pending")}
-    return _take(old, "rows", "capacity") | {"unit": np.ones(old["y"].shape[1]), "kept": kept}, old["time"][order]
+    return _take(old, "rows", "capacity") | {"unit": np.ones(old["y"].shape[1]), "kept": kept}, old["time"][
+        : old["rows"]
+    ]
 
 
 def _basis(old: Fields) -> Fields:

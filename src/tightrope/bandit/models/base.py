@@ -1,6 +1,5 @@
 """What a model must do, and the bridge from compiled rounds to one written in plain Python."""
 
-from collections.abc import Hashable
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -19,7 +18,6 @@ class Layout(NamedTuple):
     of_action: np.ndarray  # (columns,): whether each is an action feature
     memory: float
     named: int = 0  # actions that have a name
-    actions: tuple[Hashable, ...] = ()  # their names, by slot
 
 
 class Model(Setting, State):

@@ -16,6 +16,7 @@ from tightrope.bandit.models.basis.selection import is_stale, linear_basis
 from tightrope.bandit.models.history import History, remember
 from tightrope.bandit.models.overall import Overall, admit, limit_unit
 from tightrope.bandit.models.rare_gains import least_noise, rarity_of, widening
+from tightrope.bandit.models.work import finish
 from tightrope.bandit.round import Observation, Round
 
 FEWEST = 12  # an arm with fewer rows is predicted by their mean
@@ -163,7 +164,7 @@ class Fitted(Model):
         history, layout, basis = self.history, Layout(*self.layout), self.basis
         doubled = 2 * self.chosen <= history.rows <= history.capacity
         if doubled or is_stale(basis, history.x, history.places(self.reviewed), layout):
-            basis, self.chosen = linear_basis(history.since(0), layout, 1024), history.rows
+            basis, self.chosen = finish(linear_basis(history.ring, history.places(), layout, 1024)), history.rows
         self.reviewed = history.rows
         self.next_review = history.rows + int(min(history.rows, history.capacity / 4, max(layout.memory / 4, FEWEST)))
         history.make_room(self.next_review, len(layout.labels))

@@ -21,6 +21,10 @@ class Sample(NamedTuple):
     pending: np.ndarray  # the part of that weight that the model has yet to add to its sums
     number: np.ndarray  # of the decision
 
+    def without_x(self, places: np.ndarray) -> "Sample":
+        """These rows, with none of their features."""
+        return Sample(self.x[:0], *(array.take(places, 0) for array in self[1:]))
+
 
 class _SampleEntry:
     columns: ClassVar[dict[str, Entry]] = {
@@ -70,8 +74,13 @@ class History(State):
         return self.rows <= self.capacity
 
     @property
+    def ring(self) -> Sample:
+        return Sample(self.x, self.arm, self.y, self.weight, self.pending, self.number)
+
+    @property
     def kept(self) -> Sample:
-        return self.since(0)
+        """The part of the ring that is in use."""
+        return Sample(*(array[: self.rows] for array in self.ring))
 
     @kept.setter
     def kept(self, sample: Sample) -> None:
@@ -79,7 +88,6 @@ class History(State):
 
     def _restored(self, sizes: Sizes) -> None:
         expect(len(self.arm) == min(self.rows, self.capacity), "as many stored rows as there is room for")
-        self._set([np.roll(getattr(self, name), self.rows, 0) for name in Sample._fields])
 
     def make_room(self, rows: int, columns: int) -> None:
         """Be ready for `rows` rows in all, of this width."""
@@ -87,8 +95,9 @@ class History(State):
             self.capacity = max(min(self.capacity, MOST_CELLS // max(columns, 1)), self.rows, 1)
         if len(self.arm) < min(rows, self.capacity) or len(self.arm) > self.capacity or columns != self.x.shape[1]:
             length = min(max(4 * rows, len(self.arm)), self.capacity)
-            others = [getattr(self, name) for name in Sample._fields[1:]]
-            self._set([grown(self.x, length, columns, fill=np.nan), *(grown(a, length, *a.shape[1:]) for a in others)])
+            x = grown(self.x, length, columns)  # zeros take no memory until they are written
+            x[: self.rows, self.x.shape[1] :] = np.nan
+            self._set([x, *(grown(array, length, *array.shape[1:]) for array in self.ring[1:])])
 
     def places(self, row: int = 0) -> np.ndarray:
         """Where in the ring the rows from this one on lie, oldest first, as far as they are kept."""
@@ -98,15 +107,10 @@ class History(State):
         return places
 
     def at(self, places: np.ndarray) -> Sample:
-        return Sample(*(getattr(self, name).take(places, 0) for name in Sample._fields))
+        return Sample(*(array.take(places, 0) for array in self.ring))
 
     def since(self, row: int) -> Sample:
         return self.at(self.places(row))
-
-    def spread_out(self, most: int) -> Sample:
-        """At most this many rows, evenly spaced."""
-        places = self.places()
-        return self.at(places[np.linspace(0, len(places) - 1, min(len(places), most)).astype(int)])
 
     def find(self, number: int) -> np.ndarray:
         """The places of a decision's rows. Its outcomes may have come apart."""
@@ -119,6 +123,11 @@ class History(State):
 
 
 @inlined
+def position_of(history: History, row: int) -> int:
+    return int(np.uint64(row) % np.uint64(len(history.arm)))
+
+
+@inlined
 def remember(history: History, observation: Observation, values: np.ndarray, arm: int) -> bool:
     """Keep these values of an observation, if there are any."""
     present = 0
@@ -126,7 +135,7 @@ def remember(history: History, observation: Observation, values: np.ndarray, arm
         present += not np.isnan(value)
     if not present or history.rows == len(history.arm) < history.capacity:  # the last attempt to make room failed
         return False
-    at = np.uint64(history.rows) % np.uint64(len(history.arm))
+    at = position_of(history, history.rows)
     for i, value in enumerate(values):
         history.unit[i] *= 1.0 if np.isnan(value) else history.growth
         history.y[at, i] = value

@@ -10,6 +10,7 @@ from tightrope._jit.simd import aligned, dot, padded
 from tightrope._jit.state import Int, Ints, Ints2, Reals, Reals2, Singles, Singles2, State
 from tightrope._persist.schema import Entry, Sizes, expect, reals, wholes
 from tightrope.bandit.models.saving import as_vectors
+from tightrope.bandit.models.work import PASS, Work, blocks
 
 # What each entry of the basis is. Entries of one kind share a prior.
 CONSTANT, NUMBER, RANK, FLAG, LABEL, PAIR, COMPONENT, SMOOTH, MEDIUM, ROUGH = range(10)
@@ -99,6 +100,15 @@ class Basis(State):
         """The basis at each row of `x`."""
         out = aligned(len(x), padded(len(self.kinds)))
         _expand_rows(self, np.ascontiguousarray(x), out)
+        return out[:, : len(self.kinds)]
+
+    def matrix_at(self, x: np.ndarray, places: np.ndarray) -> Work[np.ndarray]:
+        """The basis at these rows of `x`."""
+        out = aligned(len(places), padded(len(self.kinds)))
+        each = PASS * (x.shape[1] + len(self.terms)) + (self.components.size + self.metric.size) / 2
+        for block in blocks(len(places), x.shape[1] + len(self.terms)):
+            _expand_rows(self, np.ascontiguousarray(x[places[block]]), out[block])
+            yield each * len(out[block])
         return out[:, : len(self.kinds)]
 
 

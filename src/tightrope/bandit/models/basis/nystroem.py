@@ -1,9 +1,11 @@
 """Add Nyström features to a basis: similarity to sampled rows."""
 
 import numpy as np
+from scipy.linalg import eigh
 
 from tightrope._jit.simd import aligned, padded
 from tightrope.bandit.models.basis.expansion import LABEL, MEDIUM, NUMBER, ROUGH, SMOOTH, Basis, rational_quadratic
+from tightrope.bandit.models.work import PASS, Work
 
 _DIMENSIONS = 32
 _LANDMARKS, _LANDMARKS_A_DIMENSION = 1.25, 16  # for each feature wanted; at most
@@ -12,12 +14,13 @@ _SPREAD = 0.7  # the points' variance
 _FINER = 3.0  # it is this much more in one dimension, where data are dense enough to show detail
 
 
-def add_kernel(basis: Basis, linear: np.ndarray, most: int) -> None:
+def add_kernel(basis: Basis, linear: np.ndarray, most: int) -> Work[None]:
     """`linear` is the basis so far at some rows."""
     z = linear[:, 1:].astype(float)
     mean = z.mean(0)
     z -= mean
-    metric = _metric(basis, z)
+    yield PASS * 3 * z.size
+    metric = yield from _metric(basis, z)
     points = z @ metric.T
     count = min(len(z) // 2, int(_LANDMARKS * most), _LANDMARKS_A_DIMENSION * len(metric))
     if count < 4:
@@ -44,15 +47,18 @@ def add_kernel(basis: Basis, linear: np.ndarray, most: int) -> None:
     basis.kinds = np.append(basis.kinds, np.where(rank < size / 8, SMOOTH, np.where(rank < size / 2.5, MEDIUM, ROUGH)))
 
 
-def _metric(basis: Basis, z: np.ndarray) -> np.ndarray:
+def _metric(basis: Basis, z: np.ndarray) -> Work[np.ndarray]:
     """The leading principal directions (dimensions, terms), scaled so that points lie about 1 apart."""
     kinds = basis.kinds[1:]
     weight = np.where(kinds == LABEL, 0.5, 1.0)
     if not len(basis.components):  # a skewed column counts by its rank
         weight[(kinds == NUMBER) & np.isin(basis.columns[1:], basis.rank_column)] = 0
     z = z * weight
-    variance, axes = np.linalg.eigh(z.T @ z / len(z))
-    kept = np.flatnonzero(variance > _NEGLIGIBLE * variance[-1])[::-1][:_DIMENSIONS]
+    covariance, size = z.T @ z / len(z), z.shape[1]
+    yield z.size * size
+    variance, axes = eigh(covariance, subset_by_index=(max(size - _DIMENSIONS, 0), size - 1), check_finite=False)
+    yield size**3
+    kept = np.flatnonzero(variance > _NEGLIGIBLE * variance[-1])[::-1]
     total = max(variance[kept].sum(), 1e-12)
     spread = _SPREAD * (1 + _FINER * (variance[-1] / total) ** 2)
     return np.asarray(axes[:, kept].T * weight * np.sqrt(spread / total))

@@ -9,27 +9,26 @@ from tightrope._utils.arrays import grown
 from tightrope.bandit.models.base import Layout
 from tightrope.bandit.models.basis.expansion import COMPONENT, CONSTANT, FLAG, LABEL, NUMBER, PAIR, RANK, Basis
 from tightrope.bandit.models.history import Sample
+from tightrope.bandit.models.work import PASS, Work, blocks
 
 _LEVELS = np.linspace(-2.5, 2.5, 21)
 _QUANTILES = np.array([NormalDist().cdf(level) for level in _LEVELS])
 _MOST_LABELS, _RARE = 256, 0.001  # of a key; the share of the rows below which a label is not worth a term
 _MOST_PAIRS = 256
+_PASSES = 8  # over the rows, to describe their columns
 _ENOUGH = 2048  # rows for the costlier statistics
 _SKEWED, _HEAVY_TAILED = 0.7, 6.0  # the skewness or kurtosis, beyond chance, at which a column's rank is a term too
 # A basis is stale once this share of the rows lies outside a column's range, or holds a new key or label.
 _OUTSIDE, _NEW = 0.3, 0.005
 
 
-def linear_basis(sample: Sample, layout: Layout, most: int) -> Basis:
-    """A basis of at most `most` entries."""
-    basis, x = Basis(), sample.x
-    basis.usual = np.array([np.fmin.reduce(x), np.fmax.reduce(x)])
-    present = (~np.isnan(x)).mean(0)
-    basis.number_column = np.flatnonzero(~layout.labels & (basis.usual[0] < basis.usual[1]))
-    _standardise(basis, x if np.isnan(x[-_ENOUGH:]).any() else x[-_ENOUGH:])
-    basis.flag_column = np.flatnonzero(~layout.labels & (present > 0) & (present < 1))
-    basis.flag_missing = present[basis.flag_column] > 0.5
-    _choose_labels(basis, x, np.flatnonzero(layout.labels))
+def linear_basis(ring: Sample, places: np.ndarray, layout: Layout, most: int) -> Work[Basis]:
+    """A basis of at most `most` entries, for the rows at these places."""
+    pieces = []
+    for block in blocks(ring.x.shape[1], len(places) // 2) or [slice(0, 0)]:
+        pieces.append(_describe(x := ring.x[places, block], layout.labels[block]))
+        yield _PASSES * PASS * x.size
+    basis = _joined(pieces)
     parts = {
         CONSTANT: [-1],
         NUMBER: basis.number_column,
@@ -39,10 +38,10 @@ def linear_basis(sample: Sample, layout: Layout, most: int) -> Basis:
     }
     _set_terms(basis, parts)
     if layout.of_action.any():
-        basis.pairs = _telling_pairs(basis, sample, layout)
+        basis.pairs = yield from _telling_pairs(basis, ring, places, layout)
         _set_terms(basis, parts | {PAIR: [-1] * len(basis.pairs)})
     if basis.linear > most:
-        _reduce(basis, x[-_ENOUGH:], min(most, 256))
+        yield from _reduce(basis, (yield from basis.matrix_at(ring.x, places[-_ENOUGH:])), min(most, 256))
     return basis
 
 
@@ -65,6 +64,30 @@ def is_stale(basis: Basis, x: np.ndarray, rows: np.ndarray, layout: Layout) -> b
         if len(new) and np.unique(new, return_counts=True)[1].max() >= max(_NEW * len(rows), 4):
             return True
     return False
+
+
+def _describe(x: np.ndarray, is_label: np.ndarray) -> Basis:
+    """What a basis needs to know of some columns."""
+    basis, present = Basis(), (~np.isnan(x)).mean(0)
+    basis.usual = np.array([np.fmin.reduce(x), np.fmax.reduce(x)])
+    basis.number_column = np.flatnonzero(~is_label & (basis.usual[0] < basis.usual[1]))
+    _standardise(basis, x if np.isnan(x[-_ENOUGH:]).any() else x[-_ENOUGH:])
+    basis.flag_column = np.flatnonzero(~is_label & (present > 0) & (present < 1))
+    basis.flag_missing = present[basis.flag_column] > 0.5
+    _choose_labels(basis, x, np.flatnonzero(is_label))
+    return basis
+
+
+def _joined(pieces: list[Basis]) -> Basis:
+    basis = pieces[0]
+    for piece in pieces[1:]:
+        for name in ("number_column", "rank_column", "flag_column", "label_column"):
+            setattr(basis, name, np.r_[getattr(basis, name), getattr(piece, name) + basis.usual.shape[1]])
+        basis.label_start = np.r_[basis.label_start, piece.label_start[1:] + len(basis.codes)]
+        for name in ("centre", "scale", "reach", "knots", "scores", "flag_missing", "codes"):
+            setattr(basis, name, np.concatenate([getattr(basis, name), getattr(piece, name)]))
+        basis.usual = np.c_[basis.usual, piece.usual]
+    return basis
 
 
 def _standardise(basis: Basis, x: np.ndarray) -> None:
@@ -108,28 +131,34 @@ def _set_terms(basis: Basis, parts: dict[int, object]) -> None:
     basis.linear, basis.terms = len(basis.kinds), aligned(padded(len(basis.kinds)))
 
 
-def _telling_pairs(basis: Basis, sample: Sample, layout: Layout) -> np.ndarray:
+def _telling_pairs(basis: Basis, ring: Sample, places: np.ndarray, layout: Layout) -> Work[np.ndarray]:
     """Products of a context's term and an action's. Without them, every context ranks the actions alike."""
-    terms, of_action = basis.matrix(sample.x), layout.of_action[basis.columns]
+    terms, of_action = (yield from basis.matrix_at(ring.x, places)), layout.of_action[basis.columns]
     left, right = (np.flatnonzero(side & (basis.columns >= 0)) for side in (~of_action, of_action))
     evidence = np.zeros((len(left), len(right)))
-    for y in sample.y.T:
+    for y in ring.y[places].T:
         seen = ~np.isnan(y)
         if seen.any() and y[seen].std() > 0:
             weighted = terms[seen][:, right] * ((y[seen] - y[seen].mean()) / y[seen].std())[:, None]
             evidence += (terms[seen][:, left].T @ weighted) ** 2 / ((terms[seen][:, left] ** 2).T @ weighted**2 + 1)
+            yield _PASSES * PASS * terms.size
     best = np.sort(np.argsort(-evidence, axis=None, kind="stable")[:_MOST_PAIRS])
     return np.column_stack([left[best // max(len(right), 1)], right[best % max(len(right), 1)]])
 
 
-def _reduce(basis: Basis, x: np.ndarray, size: int) -> None:
+def _reduce(basis: Basis, terms: np.ndarray, size: int) -> Work[None]:
     """Keep the leading principal components of the terms."""
-    terms = basis.matrix(x)
-    mean = terms.mean(0)
-    centred = terms - mean
-    size = min(size, len(x))
-    sketch = centred.T @ np.random.default_rng(0).normal(size=(len(x), size - 1))
-    span, _ = np.linalg.qr(centred.T @ (centred @ sketch))
+    mean, size = terms.mean(0), min(size, len(terms))
+    terms -= mean
+    random, sketch, span = np.random.default_rng(0), *np.zeros((2, terms.shape[1], size - 1))
+    for rows in (terms[block] for block in blocks(*terms.shape)):
+        sketch += rows.T @ random.normal(size=(len(rows), size - 1))
+        yield rows.size * size
+    for rows in (terms[block] for block in blocks(*terms.shape)):
+        span += rows.T @ (rows @ sketch)
+        yield 2 * rows.size * size
+    span, _ = np.linalg.qr(span)
+    yield span.size * size
     components = aligned(size, len(basis.terms))
     components[1:, : len(mean)] = span.T
     components[:, 0] = 1, *(-span.T @ mean)

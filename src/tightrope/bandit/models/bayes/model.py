@@ -19,7 +19,7 @@ from tightrope.bandit.models.bayes.refit import refit, resize, revise
 from tightrope.bandit.models.bayes.state import BayesState
 from tightrope.bandit.models.bayes.update import logistic, noise, update
 from tightrope.bandit.models.forest.predict import correction
-from tightrope.bandit.models.history import remember
+from tightrope.bandit.models.history import position_of, remember
 from tightrope.bandit.models.overall import admit, limit_unit
 from tightrope.bandit.models.rare_gains import least_noise, rarity_of, widening
 from tightrope.bandit.round import Observation, Round
@@ -71,11 +71,14 @@ class Bayes(BayesState):
         arm = 0 if self.pooled else observation.action
         for i, outcome in enumerate(self.outcomes):
             admit(self.overall, i, observation.values[outcome], self.count[i, arm], self.memory)
-        if remember(self.history, observation, self.overall.values, arm):
-            _look_at(self, observation.x)
-            for i, value in enumerate(self.overall.values):
+        history, is_new = self.history, remember(self.history, observation, self.overall.values, arm)
+        for row in range(self.absorbed, history.rows):  # more than this one after a refit
+            at = position_of(history, row)
+            _look_at(self, history.x[at])
+            for i, value in enumerate(history.y[at]):
                 if not math.isnan(value):
-                    update(self, i, arm, value, observation.t)
+                    update(self, i, history.arm[at], value, observation.t, is_new and row == history.rows - 1)
+        self.absorbed = history.rows
         if self.history.rows >= self.next_refit:
             self.refit(observation)
 

@@ -1,6 +1,5 @@
 """One outcome's moments under each arm, in double precision, and the posterior that they give."""
 
-import copy
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -10,6 +9,7 @@ from tightrope._jit.state import State
 from tightrope._persist.schema import Entry, flags, reals
 from tightrope._utils.arrays import grown
 from tightrope.bandit.models.basis.expansion import CONSTANT, KINDS, LABEL, SMOOTH
+from tightrope.bandit.models.work import PASS, Work
 
 # Prior variances are in units of the noise. At the first guess, each kind of entry explains about this much.
 _FIRST_GUESS = 0.1
@@ -63,32 +63,30 @@ class Regression(State):
     def fade(self, factor: float | np.ndarray) -> None:
         self.moments, self.count = self.moments * np.reshape(factor, (-1, 1, 1)), self.count * factor
 
-    def convert(self, change: np.ndarray) -> None:
+    def convert(self, change: np.ndarray) -> Work[None]:
         """Carry the moments over to a new basis, given as a linear function (old size, new size) of the old one."""
         whole = grown(change, len(change) + 1, change.shape[1] + 1)
         whole[-1, -1] = 1
-        self.moments = whole.T @ self.moments @ whole
+        before, self.moments = self.moments, np.empty((len(self.count), whole.shape[1], whole.shape[1]))
+        for old, new in zip(before, self.moments, strict=True):
+            half = whole.T @ old
+            yield whole.size * len(whole)
+            new[:] = half @ whole
+            yield whole.size * len(new)
 
-    def pooled(self, borrowed: np.ndarray, origin: np.ndarray) -> "Regression":
-        """A copy in which each arm has these shares (arms, arms) of all the arms' data."""
-        other, shift = copy.copy(self), origin - origin.mean()
-        other.moments = _shift(np.tensordot(borrowed, _shift(self.moments.copy(), shift), 1), -shift)
-        other.count = borrowed @ self.count
-        return other
-
-    def solve(self, kinds: np.ndarray) -> Posterior:
+    def solve(self, kinds: np.ndarray) -> Work[Posterior]:
         """This also improves the prior. If that proves far too tight, as with little noise, it solves again."""
         for _ in range(_MOST_PASSES):
-            before, posterior = self.own + self.common, self._solve(kinds)
+            before, posterior = self.own + self.common, (yield from self._solve(kinds))
             if (self.own + self.common < _TOO_TIGHT * before).all():
                 break
         return posterior
 
-    def _solve(self, kinds: np.ndarray) -> Posterior:
+    def _solve(self, kinds: np.ndarray) -> Work[Posterior]:
         guess = _first_guess(kinds) * (_LOG_ODDS if self.logistic else 1)
         precision = 1 / (guess * self.own[kinds])
         precision[0] = _CONSTANT_LOG_ODDS if self.logistic else _CONSTANT
-        posterior, common, common_used = self._posterior(precision, 1 / (guess * self.common[kinds]))
+        posterior, common, common_used = yield from self._posterior(precision, 1 / (guess * self.common[kinds]))
         noise = self._noise(posterior.residual)
         useful = noise > 0
         sharing = common_used.sum() > 0
@@ -120,9 +118,9 @@ class Regression(State):
             * np.sqrt(np.maximum(residual, _LEAST_NOISE * self.moments[:, -1, -1]) / np.maximum(self.count - 1, 1))
         )
 
-    def _posterior(self, precision: np.ndarray, shared: np.ndarray) -> tuple[Posterior, np.ndarray, np.ndarray]:
+    def _posterior(self, precision: np.ndarray, shared: np.ndarray) -> Work[tuple[Posterior, np.ndarray, np.ndarray]]:
         gram, products, squares = self.moments[:, :-1, :-1], self.moments[:, :-1, -1], self.moments[:, -1, -1]
-        root = _inverse_roots(gram, precision)
+        root = yield from _inverse_roots(gram, precision)
 
         def around(prior: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             half = root @ (products + precision * prior)[..., None]
@@ -133,35 +131,35 @@ class Regression(State):
         if self.logistic:
             prior[:, 0] = self.moments[:, 0, -1].sum() / (self.moments[:, 0, 0].sum() + 0.25)
         weights, residual = around(prior)
+        yield PASS * root.size
         noise, common, used = self._noise(residual), *np.zeros((2, len(precision)))
         useful = noise > 0
         if self._worth_sharing(weights[useful, 1:] * np.sqrt(precision[1:]) / noise[useful, None]):
-            covariance = sum(root[arm].T @ root[arm] for arm in np.flatnonzero(useful))
+            covariance = np.zeros(root.shape[1:])
+            for arm in np.flatnonzero(useful):
+                covariance += root[arm].T @ root[arm]
+                yield len(precision) ** 3 / 2
             information = useful.sum() * np.diag(precision) - np.outer(precision, precision) * covariance
-            half = _inverse_roots(information[None, 1:, 1:], shared[1:])[0]
+            (half,) = yield from _inverse_roots(information[None, 1:, 1:], shared[1:])
             common[1:] = half.T @ (half @ (precision * (weights[useful] / noise[useful, None]).sum(0))[1:])
             used[1:] = 1 - shared[1:] * (half**2).sum(0)
             weights, residual = around(prior + noise[:, None] * common)
         return Posterior(weights, root, np.einsum("aij,aij->aj", root, root), residual), common, used
 
 
-def _shift(moments: np.ndarray, shift: np.ndarray) -> np.ndarray:
-    """Make each arm's outcomes higher by its shift."""
-    moments[:, :, -1] += shift[:, None] * moments[:, :, 0]
-    moments[:, -1] += shift[:, None] * moments[:, 0]
-    return moments
-
-
-def _inverse_roots(gram: np.ndarray, precision: np.ndarray) -> np.ndarray:
+def _inverse_roots(gram: np.ndarray, precision: np.ndarray) -> Work[np.ndarray]:
     """For each matrix, a root of the inverse of gram + precision."""
-    root, diagonal = gram.copy(), np.arange(len(precision))
+    root, size = np.empty(gram.shape), len(precision)
     # The relative term keeps collinear entries positive definite against rounding.
-    root[:, diagonal, diagonal] = np.maximum(gram[:, diagonal, diagonal], 0) * (1 + 1e-10) + precision
-    for matrix, original in zip(root, gram, strict=True):
+    diagonals = np.maximum(gram.diagonal(0, 1, 2), 0) * (1 + 1e-10) + precision
+    for matrix, original, diagonal in zip(root, gram, diagonals, strict=True):
+        matrix[:] = original
+        matrix.flat[:: size + 1] = diagonal
         if lapack.dpotrf(matrix.T, overwrite_a=True)[1]:  # LAPACK works in place on the transpose
             matrix[:] = np.diag((abs(original).sum(0) + precision) ** -0.5)
         else:
             lapack.dtrtri(matrix.T, overwrite_c=True)
+        yield size**3 + PASS * size**2
     return root
 
 

@@ -1,6 +1,6 @@
 """What a Bayesian model holds, and which of it is saved."""
 
-from typing import Any, ClassVar, cast
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -10,24 +10,22 @@ from tightrope._persist.schema import Each, Entry, Part, Sizes, dump, expect, re
 from tightrope.bandit.models.base import Model
 from tightrope.bandit.models.basis.expansion import Basis
 from tightrope.bandit.models.bayes.drift import Changes
+from tightrope.bandit.models.bayes.job import Job
 from tightrope.bandit.models.bayes.regression import Regression
 from tightrope.bandit.models.forest.predict import Forest
 from tightrope.bandit.models.history import History
 from tightrope.bandit.models.overall import Overall
 from tightrope.bandit.models.saving import as_vectors
 
-REVIEW, ACCUMULATE, SOLVE, GROW = range(4)  # the tasks of a refit; each arm's trees are one more
 
+class _Job:
+    """Saved only while there is one."""
 
-class _NextBasis:
-    """Saved only while it differs from the basis in use."""
-
-    def dump(self, value: Basis | None) -> Any:
+    def dump(self, value: Job | None) -> Any:
         return value and dump(value)
 
-    def load(self, saved: Any, current: Any, sizes: Sizes) -> Basis | None:
-        own = {"inputs": sizes["inputs"]}
-        return None if saved is None else cast(Basis, Part(Basis).load(saved, None, own))
+    def load(self, saved: Any, current: Any, sizes: Sizes) -> Any:
+        return None if saved is None else Part(Job).load(saved, None, sizes)
 
 
 class BayesState(Model):
@@ -42,12 +40,10 @@ class BayesState(Model):
     arms: int
     labels: np.ndarray
     of_action: np.ndarray
-    ranks: np.ndarray  # of the arms, if they are many numbers
     memory: Real
     pooled: Flag  # one arm serves every action
 
     basis: Basis
-    next_basis: "Basis"  # that of the sufficient statistics; only Python reads it
     history: History
     overall: Overall
     changes: Changes
@@ -66,7 +62,8 @@ class BayesState(Model):
     residual: Reals2
 
     next_refit: Int
-    task: int
+    job: "Job | None"  # the refit under way
+    absorbed: Int  # rows that the posterior holds
     reviewed: int  # rows when the basis was last checked
     solved: int  # rows when the posterior was last rebuilt
     chosen: int  # rows when the basis was chosen
@@ -84,32 +81,23 @@ class BayesState(Model):
         "origin": reals("outcomes arms", missing=True),
         "positive_value": reals("outcomes"),
         **dict.fromkeys(("history", "basis", "overall", "changes", "forest"), Part()),
-        "draft_basis": _NextBasis(),
         "regressions": Each("outcomes", Part(lambda: Regression(False))),
         **dict.fromkeys(("weights", "diagonal", "gradient"), reals("outcomes arms length")),
         "root": reals("outcomes arms entries length"),
         "n_pending": wholes("outcomes arms"),
-        **dict.fromkeys(("next_refit", "task", "reviewed", "solved", "chosen"), wholes()),
+        "job": _Job(),
+        **dict.fromkeys(("next_refit", "absorbed", "reviewed", "solved", "chosen"), wholes()),
     }
-
-    @property
-    def draft_basis(self) -> Basis | None:
-        return None if self.next_basis is self.basis else self.next_basis
-
-    @draft_basis.setter
-    def draft_basis(self, basis: Basis | None) -> None:
-        self.next_basis = basis or self.basis
 
     def _restored(self, sizes: Sizes) -> None:
         history, inputs = self.history, len(self.labels) * self.contextual
         expect(self.count.shape == (len(self.outcomes), self.arms), "an entry for each outcome and arm")
         expect(sizes["inputs"] == inputs, f"stored rows of {inputs} columns")
-        expect(self.task < GROW + self.arms, "a known task")
-        expect(self.next_basis is self.basis or self.task in (ACCUMULATE, SOLVE), "a new basis only during a refit")
+        expect(history.rows - history.capacity <= self.absorbed <= history.rows, "a posterior of the stored rows")
+        if job := self.job:
+            expect(job.rows <= history.rows and job.columns <= inputs, "a refit of the stored rows")
         for regression in self.regressions:
-            expect(
-                regression.moments.shape[1] == len(self.next_basis.kinds) + 1, "moments of the basis and the outcome"
-            )
+            expect(regression.moments.shape[1] == len(self.basis.kinds) + 1, "moments of the basis and the outcome")
         for name in ("weights", "diagonal", "root", "gradient"):
             setattr(self, name, as_vectors(getattr(self, name), sizes["entries"], name))
         history.make_room(max(self.next_refit, history.rows + 1), inputs)

@@ -31,8 +31,8 @@ def logistic(z: float) -> float:
 
 
 @inlined
-def update(model: BayesState, i: int, arm: int, value: float, t: int) -> None:
-    """Learn, after `t` decisions, that this outcome had this value at `model.phi`."""
+def update(model: BayesState, i: int, arm: int, value: float, t: int, is_new: bool) -> None:
+    """Learn, after `t` decisions, that this outcome had this value at `model.phi`. Only a new one is a surprise."""
     if math.isnan(model.origin[i, arm]):
         model.origin[i, arm] = value
 
@@ -50,7 +50,8 @@ def update(model: BayesState, i: int, arm: int, value: float, t: int) -> None:
         surprise = (error - lift) / math.sqrt(variance * (1 + leverage))
         doubt = leverage + (_TREES_ERR * lift) ** 2 / variance
         model.residual[i, arm] += error * move
-        watch_drops(model.changes, i, arm, value, value - error + lift, model.count[i], model.history.rows - 1, t)
+        if is_new:
+            watch_drops(model.changes, i, arm, value, value - error + lift, model.count[i], model.history.rows - 1, t)
     elif value in (0.0, positive_value):
         before = logistic(z + lift)
         surprise = (value / positive_value - before) / math.sqrt(
@@ -68,8 +69,9 @@ def update(model: BayesState, i: int, arm: int, value: float, t: int) -> None:
     else:
         add_scaled(model.weights[i, arm], move, model.gain)
         _narrow(model, i, arm, weight, leverage)
-    add_error(model.forest, i, arm, move, weight)
-    watch_errors(model.changes, i, arm, surprise, doubt, model.history.rows - 1)
+    if is_new:
+        add_error(model.forest, i, arm, move, weight)
+        watch_errors(model.changes, i, arm, surprise, doubt, model.history.rows - 1)
     if model.changes.found[i, arm] >= 0:
         model.next_refit = 0
 

@@ -7,6 +7,7 @@ import numpy as np
 from tightrope._jit.simd import aligned, padded
 from tightrope.bandit.models.forest.grow import grow
 from tightrope.bandit.models.forest.predict import ERROR, JUMP, Forest, firsts
+from tightrope.bandit.models.work import Work
 
 FEWEST_ROWS = 16  # for an arm to have trees
 _EXACT = 0.03  # errors this small beside the fit's own spread need none
@@ -25,38 +26,44 @@ class Errors(NamedTuple):
     logistic: bool
 
 
-def grow_arm(forest: Forest, i: int, arm: int, terms: np.ndarray, errors: Errors) -> None:
-    """Replace the trees of one outcome and arm, and note how they do on rows that they have not seen."""
+class Grove(NamedTuple):
+    """One arm's trees, with sums over its rows of the error and its prediction by the trees that had not seen it."""
+
+    nodes: np.ndarray = np.zeros((0, 4), np.float32)
+    products: float = 0.0
+    squares: float = 0.0  # of the prediction, times the hessian
+    variance: float = 0.0  # of the products
+
+
+def grow_arm(terms: np.ndarray, errors: Errors, trees: int) -> Work[Grove]:
     rows = np.flatnonzero(~np.isnan(errors.error))
-    error, hessian, nodes, unseen = errors.error[rows], errors.hessian[rows], forest.nodes[:0], np.zeros(len(rows))
-    if len(rows) >= FEWEST_ROWS and error.min() < 0 < error.max():
-        unit = 1.0 if errors.logistic else error.std()
-        if errors.logistic or unit > _EXACT * errors.fit[rows].std():
-            x, error = aligned(len(rows), padded(terms.shape[1])), error / unit
-            x[:, : terms.shape[1]] = terms[rows]
-            prior, random = _PRIOR_LOG_ODDS if errors.logistic else _PRIOR, np.random.default_rng(len(rows))
-            nodes, unseen = grow(x, error, hessian, prior, forest.trees, random)
-            nodes[nodes[:, JUMP] == 0, ERROR] *= unit
-    _replace(forest, i, arm, nodes)
-    forest.products[i, arm], forest.squares[i, arm] = unseen @ error, unseen**2 @ hessian
-    forest.variance[i, arm] = unseen**2 @ error**2
+    error, hessian = errors.error[rows], errors.hessian[rows]
+    if len(rows) < FEWEST_ROWS or not error.min() < 0 < error.max():
+        return Grove()
+    unit = 1.0 if errors.logistic else error.std()
+    if not errors.logistic and unit <= _EXACT * errors.fit[rows].std():
+        return Grove()
+    x, error = aligned(len(rows), padded(terms.shape[1])), error / unit
+    x[:, : terms.shape[1]] = terms[rows]
+    prior, random = _PRIOR_LOG_ODDS if errors.logistic else _PRIOR, np.random.default_rng(len(rows))
+    nodes, unseen = yield from grow(x, error, hessian, prior, trees, random)
+    nodes[nodes[:, JUMP] == 0, ERROR] *= unit
+    return Grove(nodes.copy(), unseen @ error, unseen**2 @ hessian, unseen**2 @ error**2)
 
 
-def judge(forest: Forest, rows: int) -> None:
-    """Weigh the trees just grown by the slope of the errors on their predictions, or drop them."""
-    products = forest.products.sum(1)
-    slope = products / np.maximum(forest.squares.sum(1), 1e-300)
-    useful = (slope > _LEAST_SLOPE) & (products > _LEAST_SCORE * np.sqrt(abs(forest.variance.sum(1))))
-    forest.trust = np.where(forest.growing, np.where(useful, np.minimum(slope, _MOST_TRUST), 0), forest.trust)
-    forest.tried = np.where(forest.growing, rows, forest.tried)
-    is_kept = forest.trust != 0
-    nodes, size = forest.nodes[np.repeat(is_kept, forest.size.sum(1))], forest.size * is_kept[:, None]
-    forest.nodes, forest.size, forest.first = nodes, size, firsts(size)
-
-
-def _replace(forest: Forest, i: int, arm: int, nodes: np.ndarray) -> None:
-    size = forest.size.copy()
-    first = size[:i].sum() + size[i, :arm].sum()
-    before, after = forest.nodes[:first], forest.nodes[first + size[i, arm] :]
-    size[i, arm] = len(nodes)
-    forest.nodes, forest.size, forest.first = np.concatenate([before, nodes, after]), size, firsts(size)
+def plant(forest: Forest, i: int, groves: dict[int, Grove], rows: int) -> None:
+    """Replace an outcome's trees with these, by arm, weighed by the slope of the errors on their predictions."""
+    products, squares, variance = np.reshape([grove[1:] for grove in groves.values()], (-1, 3)).sum(0)
+    slope = products / max(squares, 1e-300)
+    is_useful = slope > _LEAST_SLOPE and products > _LEAST_SCORE * np.sqrt(variance)
+    groves, size, trust, tried = (
+        groves if is_useful else {},
+        forest.size.copy(),
+        forest.trust.copy(),
+        forest.tried.copy(),
+    )
+    before, after = forest.nodes[: size[:i].sum()], forest.nodes[size[: i + 1].sum() :]
+    size[i], trust[i], tried[i] = 0, is_useful * min(slope, _MOST_TRUST), rows
+    size[i, list(groves)] = [len(grove.nodes) for grove in groves.values()]
+    forest.nodes = np.concatenate([before, *(grove.nodes for grove in groves.values()), after])
+    forest.size, forest.first, forest.trust, forest.tried = size, firsts(size), trust, tried

@@ -6,10 +6,12 @@ from tightrope._jit.compiling import compiled_loop, inlined
 from tightrope._jit.simd import add_above, aligned
 from tightrope._jit.state import Flags2, Ints, Ints2, Real, Reals, Singles, Singles2, State
 from tightrope.bandit.models.forest.predict import ERROR, HESSIAN, JUMP, TERM, THRESHOLD
+from tightrope.bandit.models.work import Work
 
 _SMALLEST = 5  # rows, for a node to be split
 _DEEPEST = 12  # deeper trees predict no better, and are slower to walk
 _SEEN = 0.7  # the share of the rows that choose a tree's splits
+_ROW_COST, _TERM_COST = 800, 8  # of one tree, in multiply-adds for each row, and each of its terms
 
 
 class _Workspace(State):
@@ -33,7 +35,7 @@ class _Workspace(State):
 
 def grow(
     x: np.ndarray, error: np.ndarray, hessian: np.ndarray, prior: float, trees: int, random: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
+) -> Work[tuple[np.ndarray, np.ndarray]]:
     """The nodes, and each row's error as predicted without it. A leaf predicts Σ error / (Σ hessian + prior)."""
     work, (rows, terms) = _Workspace(), x.shape
     work.x, work.error, work.hessian, work.prior = x, error, hessian, prior
@@ -41,32 +43,35 @@ def grow(
     work.nodes, work.unseen = np.zeros((2 * trees * rows, 4), np.float32), np.zeros(rows)
     work.rows, work.spans = np.arange(rows), np.zeros((2 * rows, 2), int)
     work.thresholds, work.errors_above, work.hessians_above, work.gains = aligned(4, terms)
-    return work.nodes[: _grow(work)], work.unseen / np.maximum(trees - work.seen.sum(0), 1)
+    used = trees  # the roots come first
+    for tree in range(trees):
+        used = _grow(work, tree, used)
+        yield rows * (_ROW_COST + _TERM_COST * terms)
+    return work.nodes[:used], work.unseen / np.maximum(trees - work.seen.sum(0), 1)
 
 
 @compiled_loop
-def _grow(work: _Workspace) -> int:
-    """The roots come first, and then each tree's other nodes, level by level. Returns how many there are."""
-    nodes, spans, used = work.nodes, work.spans, len(work.seen)
-    for tree in range(len(work.seen)):
-        before, k, depth, next_level = used - 1, 0, 0, 1
-        spans[0, 0], spans[0, 1] = 0, len(work.rows)
-        while before + k < used:
-            node, start, stop = before + k if k else tree, spans[k, 0], spans[k, 1]
-            rows, term, below = work.rows[start:stop], 0, 0
-            if k == next_level:
-                depth, next_level = depth + 1, used - before
-            if len(rows) >= _SMALLEST and depth < _DEEPEST:
-                term = _best_term(work, rows, work.seen[tree], node)
-                below = _partition(work, rows, term)
-            if 0 < below < len(rows):
-                nodes[node, JUMP], nodes[node, TERM], nodes[node, THRESHOLD] = used - node, term, work.thresholds[term]
-                spans[used - before, 0], spans[used - before, 1] = start, start + below
-                spans[used - before + 1, 0], spans[used - before + 1, 1] = start + below, stop
-                used += 2
-            else:
-                _make_leaf(work, rows, work.seen[tree], node)
-            k += 1
+def _grow(work: _Workspace, tree: int, used: int) -> int:
+    """Add a tree's nodes to those `used`, level by level. Returns how many there are then."""
+    nodes, spans = work.nodes, work.spans
+    before, k, depth, next_level = used - 1, 0, 0, 1
+    spans[0, 0], spans[0, 1] = 0, len(work.rows)
+    while before + k < used:
+        node, start, stop = before + k if k else tree, spans[k, 0], spans[k, 1]
+        rows, term, below = work.rows[start:stop], 0, 0
+        if k == next_level:
+            depth, next_level = depth + 1, used - before
+        if len(rows) >= _SMALLEST and depth < _DEEPEST:
+            term = _best_term(work, rows, work.seen[tree], node)
+            below = _partition(work, rows, term)
+        if 0 < below < len(rows):
+            nodes[node, JUMP], nodes[node, TERM], nodes[node, THRESHOLD] = used - node, term, work.thresholds[term]
+            spans[used - before, 0], spans[used - before, 1] = start, start + below
+            spans[used - before + 1, 0], spans[used - before + 1, 1] = start + below, stop
+            used += 2
+        else:
+            _make_leaf(work, rows, work.seen[tree], node)
+        k += 1
     return used
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from tightrope._jit.compiling import inlined, routine
 from tightrope._jit.state import Ints, Ints2, Reals, Reals2, Singles2, State
-from tightrope._persist.schema import Entry, Sizes, expect, flags, reals, wholes
+from tightrope._persist.schema import Entry, Sizes, expect, reals, wholes
 
 TREES = 16
 
@@ -23,12 +23,7 @@ class Forest(State):
     nodes: Singles2
     trees: int  # for each arm
     size: np.ndarray  # (outcomes, arms): how many nodes
-    growing: np.ndarray  # (outcomes,): whether the present refit grows its trees
     tried: np.ndarray  # (outcomes,): the model's rows when they were last grown
-    # (outcomes, arms): sums over the rows, of the error and its prediction by the trees that have not seen the row.
-    products: np.ndarray
-    squares: np.ndarray  # of the prediction, times the hessian
-    variance: np.ndarray  # of the products
     latest: Reals2  # (outcomes, arms): the last correction
     leaves: Ints  # those last reached
 
@@ -37,20 +32,18 @@ class Forest(State):
         "nodes": reals("nodes 4"),
         "trees": wholes(at_least=1, below=1024),
         "size": wholes("outcomes arms"),
-        **dict.fromkeys(("products", "squares", "variance"), reals("outcomes arms")),
-        "growing": flags("outcomes"),
         "tried": wholes("outcomes"),
     }
 
     def __init__(self, outcomes: int, arms: int) -> None:
-        self.trust, self.tried, self.growing = np.zeros(outcomes), np.zeros(outcomes, int), np.zeros(outcomes, bool)
+        self.trust, self.tried = np.zeros(outcomes), np.zeros(outcomes, int)
         self.latest = np.zeros((outcomes, arms))
         self.clear()
 
     def clear(self) -> None:
         shape, self.trees, self.leaves = self.latest.shape, TREES, np.arange(TREES)
         self.nodes, self.first, self.size = np.zeros((0, 4), np.float32), np.full(shape, -1), np.zeros(shape, int)
-        self.latest, self.products, self.squares, self.variance = np.zeros((4, *shape))
+        self.latest = np.zeros(shape)
 
     def _restored(self, sizes: Sizes) -> None:
         jump, term = self.nodes[:, JUMP].astype(float), self.nodes[:, TERM]

@@ -1,0 +1,1 @@
+"""Which actions get trials, beyond what optimism and the floor give them."""

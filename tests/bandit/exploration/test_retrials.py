@@ -1,0 +1,58 @@
+"""Actions that were written off: one that has improved, and one whose first cost was a mistake."""
+
+import numpy as np
+import pytest
+
+import tightrope as tr
+
+ROUNDS = 12_000
+
+
+def coins(seed, rise, delay=0, **settings):
+    """The actions taken, if the worst of three rises by this much after a third of the rounds."""
+    random, chances = np.random.default_rng(seed), np.tile([0.6, 0.5, 0.3], (ROUNDS, 1))
+    chances[ROUNDS // 3 :, 2] += rise
+    values, x = 1.0 * (random.random(chances.shape) < chances), random.normal(size=(ROUNDS, 2))
+    table = {"loss": -values} if "minimize" in settings else {"reward": values}
+    return tr.Bandit(range(3), horizon=ROUNDS, seed=seed, **settings).replay(x, table, delay=delay).actions
+
+
+@pytest.mark.parametrize("settings", [{}, {"delay": 100}, {"minimize": "loss"}], ids=["prompt", "late", "loss"])
+def test_a_dropped_action_that_improves_is_taken_up_again(settings):
+    assert all((coins(seed, 0.6, **settings)[-2000:] == 2).mean() > 0.9 for seed in range(6))
+
+
+@pytest.mark.parametrize("delay", [0, 500])
+def test_retrials_of_an_action_that_stays_poor_are_few(delay):
+    assert np.mean([(coins(seed, 0, delay)[2000:] == 2).mean() for seed in range(6)]) < 0.01
+
+
+def test_there_are_no_retrials_without_a_floor():
+    assert not (coins(0, 0, explore=0)[-4000:] == 2).any()
+
+
+def dear_at_first(limit, dear_calls, cost, seed):
+    """How often the better action is taken in 3,000 rounds, if its first calls cost this much and the rest 1."""
+    bandit, random = tr.Bandit(["poor", "good"], constraints=[limit], horizon=3000, seed=seed), np.random.default_rng(0)
+    taken = 0
+    for _ in range(3000):
+        decision = bandit.decide()
+        is_good = decision.action == "good"
+        usd = cost if is_good and taken < dear_calls else random.uniform(0.9, 1.1)
+        bandit.learn(decision, reward=is_good + 0.1 * random.normal(), usd=usd)
+        taken += is_good
+    return taken
+
+
+@pytest.mark.parametrize("limit", [tr.Budget("usd", 3600), tr.Average("usd", at_most=1.2)], ids=["budget", "average"])
+@pytest.mark.parametrize("seed", range(2))
+def test_one_huge_first_cost_does_not_retire_an_action(limit, seed):
+    assert dear_at_first(limit, 1, 150, seed) > 2400
+
+
+def test_a_huge_cost_that_repeats_is_believed():
+    assert dear_at_first(tr.Budget("usd", 3400), np.inf, 150, 0) == 2
+
+
+def test_a_cost_is_not_tried_again_if_that_would_risk_much_of_the_budget():
+    assert dear_at_first(tr.Budget("usd", 4600), np.inf, 1000, 0) == 1
