@@ -15,6 +15,7 @@ BENCHMARK = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "optim
 NOISE = np.random.default_rng(0).normal(size=(2000, 5))
 
 
+@pytest.mark.repeats
 def test_load_follows_daily_prices_within_its_carbon_limit():
     scores = BENCHMARK["scores"](BENCHMARK["four_sites"](np.random.default_rng(7), 2000))
     saving = {name: share for name, (share, _) in scores.items()}
@@ -25,6 +26,7 @@ def test_load_follows_daily_prices_within_its_carbon_limit():
 
 
 @pytest.mark.parametrize("name", ["four_sites", "radio", "batch_jobs"])
+@pytest.mark.repeats
 def test_a_limit_holds_when_hinted_decisions_get_feedback_two_days_late(name):
     problem = BENCHMARK[name](np.random.default_rng(7), 4000)
     points = BENCHMARK["learner"](problem, lag=0, delay=48)

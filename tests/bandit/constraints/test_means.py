@@ -50,11 +50,8 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize(
-    "settings",
-    [*(pytest.param(each, marks=pytest.mark.repeats) for each in ({}, {"horizon": 20_000})), {"delay": 300}],
-    ids=str,
-)
+@pytest.mark.repeats
+@pytest.mark.parametrize("settings", [{}, {"horizon": 20_000}, {"delay": 300}], ids=str)
 @pytest.mark.parametrize("case", CASES)
 def test_limits_hold_and_the_reward_is_near_the_optimum(case, settings):
     constraints, rows = CASES[case]

@@ -132,14 +132,15 @@ def spending(times, budgets, delay=0):
     return taken(trace, usd), trace.actions < 0
 
 
+@pytest.mark.repeats
 @pytest.mark.parametrize(
     ("daily", "shape", "weekend", "delay"),
     [
         (200, "afternoon", 1, 0),
-        pytest.param(5000, "afternoon", 1, 0, marks=pytest.mark.repeats),
-        pytest.param(1000, "afternoon", 0.5, 0, marks=pytest.mark.repeats),
+        (5000, "afternoon", 1, 0),
+        (1000, "afternoon", 0.5, 0),
         (1000, "afternoon", 1, 30),
-        pytest.param(1000, "night", 1, 0, marks=pytest.mark.repeats),
+        (1000, "night", 1, 0),
         (1000, "office", 1, 0),
     ],
 )
@@ -154,6 +155,7 @@ def test_a_month_of_daily_budgets_is_spent_and_lasts_each_day(daily, shape, week
     assert spent[early & (day >= 3)].sum() / spent[day >= 3].sum() == pytest.approx(0.5, abs=0.05)
 
 
+@pytest.mark.repeats
 def test_a_daily_cap_and_a_campaign_total_hold_together():
     times = traffic(500, "afternoon")
     spent, refused = spending(times, [tr.Budget("usd", 300, period="day"), tr.Budget("usd", 6000, until="2027-04-30")])
