@@ -44,7 +44,10 @@ def routine(function: F) -> F:
 
 
 def inlined(function: F) -> F:
-    """A `routine` so short that a call would cost more than its body."""
+    """A `routine` so short that a call would cost more than its body, or one that mostly calls large ones in turn.
+
+    LLVM would otherwise optimise those once more for that level of calls.
+    """
     return _declared(function, forceinline=True)
 
 

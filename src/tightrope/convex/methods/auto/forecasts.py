@@ -12,7 +12,7 @@ import numpy as np
 
 from tightrope._jit.arrays import copy
 from tightrope._jit.compiling import inlined, routine, summing
-from tightrope._jit.state import Int, Real, Reals, Reals2, Reals3
+from tightrope._jit.state import Int, Real, Reals, Reals2, Reals3, step
 from tightrope._persist.schema import reals, wholes
 from tightrope.convex.domains import project
 from tightrope.convex.methods.auto.prices import Prices
@@ -81,13 +81,18 @@ class Forecasts(Prices):
         self.moments = np.zeros((2, _ALL + 1, _ALL))
         round.memo[ANCHOR] = round.point
 
+    @step
+    def propose(self, round: Round) -> None:
+        """A step, so that it is compiled once for rounds and hints."""
+        _propose(self, round)
+
 
 @inlined
 def _share(count: float) -> float:
     return max(recency(count), 1 / _MEMORY)
 
 
-@routine
+@inlined
 def forecast(self: Forecasts, round: Round) -> None:
     """Set the next decision. Forecasting adds half to a round's time, so it rests while nothing could be foreseen."""
     kept, last = 1 - 1 / _TRUST_MEMORY, self.last_autocovariance
@@ -99,7 +104,7 @@ def forecast(self: Forecasts, round: Round) -> None:
     if self.patience and not round.has_no_unit:
         self.watched += 1
         _learn_target(self, round)
-        propose(self, round)
+        self.propose(round)
         return
     if self.watched:
         self.watched, self.gains, self.gain_variance = 0, 0.0, 0.0
@@ -114,15 +119,15 @@ def _learn_target(self: Forecasts, round: Round) -> None:
     memo, share, mean, long_steps = round.reported_memo, _share(self.watched), self.mean_slope, self.long_steps
     gradient, pulled, proposal, gain = self.gradient, self.pull, memo[PROPOSAL], 0.0
     _size_long_steps(self, round, share)
-    step, target = self.optimistic, self.work  # which are spare by now
-    for j in range(len(step)):
+    stride, target = self.optimistic, self.work  # which are spare by now
+    for j in range(len(stride)):
         slope = gradient[j] + pulled[j]
         gain -= slope * proposal[j]
         mean[j] += (slope - mean[j]) * share
-        step[j] = long_steps[j] * (mean[j] - slope)
+        stride[j] = long_steps[j] * (mean[j] - slope)
     point, anchor = round.reported, memo[ANCHOR]
-    for j in range(len(step)):
-        target[j] = point[j] - anchor[j] + step[j]
+    for j in range(len(stride)):
+        target[j] = point[j] - anchor[j] + stride[j]
     if round.has_memo:
         _weigh(self, gain, share)
         accumulate(self.moments[0], memo, _OWN, target, self.weights, share)
@@ -131,11 +136,11 @@ def _learn_target(self: Forecasts, round: Round) -> None:
     offset, last = round.memo[OFFSET], round.memo[STEP]
     for row, span in (EARLIER, 2 + self.delay), (EARLIEST, _SLOWER * (2 + self.delay)):
         earlier = round.memo[row]
-        for j in range(len(step)):
+        for j in range(len(stride)):
             moved = earlier[j] + (offset[j] + last[j] - earlier[j]) * (1 / span)
             earlier[j] = moved if abs(moved) > 1e-100 else 0.0
-    for j in range(len(step)):
-        offset[j], last[j] = point[j] - anchor[j], step[j]
+    for j in range(len(stride)):
+        offset[j], last[j] = point[j] - anchor[j], stride[j]
 
 
 @summing
@@ -187,7 +192,7 @@ def take_hint(self: Forecasts, round: Round) -> None:
 
 
 @summing
-def propose(self: Forecasts, round: Round) -> None:
+def _propose(self: Forecasts, round: Round) -> None:
     """Set the decision: the anchor, plus the trusted share of the way to the predicted target."""
     is_hinted = round.is_hinted and self.hints > _FEWEST_HINTS
     count = _ALL if is_hinted else _OWN

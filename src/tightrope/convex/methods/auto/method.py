@@ -6,7 +6,7 @@ from tightrope._jit.arrays import copy
 from tightrope._jit.compiling import routine
 from tightrope._jit.state import step
 from tightrope.convex.domains import project
-from tightrope.convex.methods.auto.forecasts import ANCHOR, Forecasts, forecast, propose, take_hint
+from tightrope.convex.methods.auto.forecasts import ANCHOR, Forecasts, forecast, take_hint
 from tightrope.convex.methods.auto.prices import look_ahead, set_prices, watch_rows
 from tightrope.convex.methods.auto.steps import adapt_steps
 from tightrope.convex.methods.base import Round
@@ -36,7 +36,7 @@ class AutoCOCO(Forecasts):
     @step
     def follow(self, round: Round) -> None:
         take_hint(self, round)
-        propose(self, round)
+        self.propose(round)
 
 
 @routine

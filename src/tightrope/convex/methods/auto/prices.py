@@ -4,7 +4,7 @@ import math
 from typing import ClassVar
 
 from tightrope._jit.arrays import copy
-from tightrope._jit.compiling import routine, summing
+from tightrope._jit.compiling import inlined, routine, summing
 from tightrope._jit.state import Real, Reals
 from tightrope._persist.schema import reals
 from tightrope.convex.domains import flatten, pool
@@ -77,14 +77,14 @@ def watch_rows(self: Prices, round: Round) -> None:
     pool(round.domain, curvature)
 
 
-@routine
+@inlined
 def set_prices(self: Prices, round: Round, loss_size: float) -> None:
     _update_queues(self, round)
     _measure_responses(self, round)
     _price(self, round, loss_size)
 
 
-@routine
+@inlined
 def look_ahead(self: Prices, round: Round) -> None:
     """Note what the rows would be at the anchor, now that it has moved."""
     copy(self.at_anchor, self.at_last_anchor)

@@ -4,7 +4,7 @@ import math
 from typing import ClassVar
 
 from tightrope._jit.arrays import copy
-from tightrope._jit.compiling import routine, summing
+from tightrope._jit.compiling import inlined, routine, summing
 from tightrope._jit.state import Int, Real, Reals
 from tightrope._persist.schema import reals, wholes
 from tightrope.convex.domains import flatten, pool
@@ -79,7 +79,7 @@ class Steps(Method):
         return self.anchor
 
 
-@routine
+@inlined
 def adapt_steps(self: Steps, round: Round) -> float:
     """Set η, and return Σ η × gradient²: the loss's size, measured as a row's response is."""
     _clip(self, round)
