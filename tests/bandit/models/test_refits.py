@@ -23,7 +23,7 @@ def play(bandit, x, rewards):
 
 def test_each_call_does_a_bounded_part_of_a_refit(monkeypatch):
     random, expand, factorise = np.random.default_rng(0), expansion._expand_rows, lapack.dpotrf
-    monkeypatch.setattr(expansion, "_expand_rows", lambda basis, x, out: rows.append(len(x)) or expand(basis, x, out))
+    monkeypatch.setattr(expansion, "_expand_rows", lambda *given: rows.append(len(given[-1])) or expand(*given))
     monkeypatch.setattr(lapack, "dpotrf", lambda a, **more: cubes.append(len(a) ** 3) or factorise(a, **more))
     rows, cubes, most = [], [], np.zeros(2)
     bandit = tr.Bandit(range(4), horizon=5000, seed=0)

@@ -22,4 +22,4 @@ def finish(work: Work[T]) -> T:
 def blocks(length: int, width: int) -> list[slice]:
     """Cut a table's `length` into pieces."""
     step = max(CELLS // max(width, 1), 1)
-    return [slice(start, start + step) for start in range(0, length, step)]
+    return [slice(start, min(start + step, length)) for start in range(0, length, step)]

@@ -10,7 +10,7 @@ from tightrope._jit.simd import aligned, dot, padded
 from tightrope._jit.state import Int, Ints, Ints2, Reals, Reals2, Singles, Singles2, State
 from tightrope._persist.schema import Entry, Sizes, expect, reals, wholes
 from tightrope.bandit.models.saving import as_vectors
-from tightrope.bandit.models.work import PASS, Work, blocks
+from tightrope.bandit.models.work import PASS, Work, blocks, finish
 
 # What each entry of the basis is. Entries of one kind share a prior.
 CONSTANT, NUMBER, RANK, FLAG, LABEL, PAIR, COMPONENT, SMOOTH, MEDIUM, ROUGH = range(10)
@@ -98,16 +98,14 @@ class Basis(State):
 
     def matrix(self, x: np.ndarray) -> np.ndarray:
         """The basis at each row of `x`."""
-        out = aligned(len(x), padded(len(self.kinds)))
-        _expand_rows(self, np.ascontiguousarray(x), out)
-        return out[:, : len(self.kinds)]
+        return finish(self.matrix_at(np.ascontiguousarray(x), np.arange(len(x))))
 
     def matrix_at(self, x: np.ndarray, places: np.ndarray) -> Work[np.ndarray]:
         """The basis at these rows of `x`."""
         out = aligned(len(places), padded(len(self.kinds)))
-        each = PASS * (x.shape[1] + len(self.terms)) + (self.components.size + self.metric.size) / 2
-        for block in blocks(len(places), x.shape[1] + len(self.terms)):
-            _expand_rows(self, np.ascontiguousarray(x[places[block]]), out[block])
+        each = 2 * PASS * len(self.terms) + (self.components.size + self.metric.size) / 2
+        for block in blocks(len(places), 2 * len(self.terms)):
+            _expand_rows(self, x, places[block], out[block])
             yield each * len(out[block])
         return out[:, : len(self.kinds)]
 
@@ -192,6 +190,6 @@ def _interpolate(knots: np.ndarray, scores: np.ndarray, value: float) -> float:
 
 
 @compiled_loop
-def _expand_rows(basis: Basis, x: np.ndarray, out: np.ndarray) -> None:
-    for row in range(len(x)):
-        expand(basis, x[row], out[row])
+def _expand_rows(basis: Basis, x: np.ndarray, places: np.ndarray, out: np.ndarray) -> None:
+    for row in range(len(places)):
+        expand(basis, x[places[row]], out[row])

@@ -25,7 +25,7 @@ _OUTSIDE, _NEW = 0.3, 0.005
 def linear_basis(ring: Sample, places: np.ndarray, layout: Layout, most: int) -> Work[Basis]:
     """A basis of at most `most` entries, for the rows at these places."""
     pieces = []
-    for block in blocks(ring.x.shape[1], len(places) // 2) or [slice(0, 0)]:
+    for block in blocks(len(layout.labels), len(places) // 2) or [slice(0, 0)]:
         pieces.append(_describe(x := ring.x[places, block], layout.labels[block]))
         yield _PASSES * PASS * x.size
     basis = _joined(pieces)
@@ -47,7 +47,7 @@ def linear_basis(ring: Sample, places: np.ndarray, layout: Layout, most: int) ->
 
 def is_stale(basis: Basis, x: np.ndarray, rows: np.ndarray, layout: Layout) -> bool:
     """Whether these rows of `x` hold something that the basis cannot express: a new key, label or range of values."""
-    low, high = grown(basis.usual, 2, x.shape[1], fill=np.nan)
+    low, high = grown(basis.usual, 2, len(layout.labels), fill=np.nan)
     varied = low < high
     # A large share of the rows shows in a few hundred of them. An odd stride sees both of two alternating sources.
     for columns, step, share, fewest in ((varied, len(rows) // 256 | 1, _OUTSIDE, 8), (~varied, 1, _NEW, 4)):

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, cast
 import numpy as np
 
 from tightrope._persist.schema import Entry, Stored, reals, wholes
-from tightrope.bandit.models.history import History, Sample
+from tightrope.bandit.models.history import History
 from tightrope.bandit.models.work import T, Work
 
 _TASK = 1.2e7  # multiply-adds
@@ -36,10 +36,10 @@ class Job(Stored):
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_work": None}
 
-    def stored(self, history: History) -> tuple[Sample, np.ndarray]:
-        """The ring, and the places in it that the job may read, oldest first."""
-        ring, first = history.ring, self.rows - history.capacity + history.capacity // _MARGIN
-        return ring._replace(x=ring.x[:, : self.columns]), np.arange(max(first, 0), self.rows) % history.capacity
+    def places(self, history: History) -> np.ndarray:
+        """Those in the ring that the job may read, oldest first."""
+        first = max(self.rows - history.capacity + history.capacity // _MARGIN, 0)
+        return np.arange(first, self.rows) % history.capacity
 
     def advance(self, start: Callable[[], Work[T]], history: History, to_end: bool) -> T | None:
         """Do the next task, and return the result if it was the last."""

@@ -85,7 +85,7 @@ def refit(model: BayesState, at_once: bool = False) -> None:
         if history.x.shape[1] > job.columns:
             model.next_refit = schedule.after_new_column(model)
     if fit:
-        history.pending[job.stored(history)[1]] = 0
+        history.pending[job.places(history)] = 0
 
 
 def _all_or_nothing(model: BayesState) -> AbstractContextManager[None]:
@@ -114,10 +114,11 @@ def _set_arms(model: BayesState, arms: int) -> None:
 
 
 def _fit(model: BayesState, job: Job, with_trees: bool) -> Work[_Fit]:
-    (ring, places), basis = job.stored(model.history), model.basis
+    ring, places, basis = model.history.ring, job.places(model.history), model.basis
+    layout = Layout(model.arms, model.labels[: job.columns], model.of_action[: job.columns], model.memory)
     regressions = list(map(copy.copy, model.regressions))
-    if is_renewed := renewal.is_due(model, ring, places, job.rows):
-        basis = yield from renewal.choose(model, ring, places)
+    if is_renewed := renewal.is_due(model, ring, places, job.rows, layout):
+        basis = yield from renewal.choose(model, ring, places, layout)
         ring = yield from renewal.carry_over(model, ring, places, job.rows, basis, regressions)
     yield from accumulate(model, ring, places, job.weights, basis, regressions)
     if not (is_renewed or schedule.posterior_is_due(model, job.rows)):

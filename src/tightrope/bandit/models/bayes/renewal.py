@@ -21,18 +21,18 @@ _KERNEL_FEATURES = 32
 _ENOUGH_TO_SCALE = 512  # rows, where there are only numbers to standardise
 
 
-def is_due(model: BayesState, ring: Sample, places: np.ndarray, rows: int) -> bool:
-    if not ring.x.shape[1] or rows < schedule.FIRST:
+def is_due(model: BayesState, ring: Sample, places: np.ndarray, rows: int, layout: Layout) -> bool:
+    if not len(layout.labels) or rows < schedule.FIRST:
         return False
-    is_settled = schedule.is_plain(model, ring.x.shape[1]) and model.chosen >= _ENOUGH_TO_SCALE
+    is_settled = schedule.is_plain(model, len(layout.labels)) and model.chosen >= _ENOUGH_TO_SCALE
     if len(places) == rows >= 2 * model.chosen and not is_settled:
         return True
-    return is_stale(model.basis, ring.x, places[max(len(places) - rows + model.reviewed, 0) :], _layout(model, ring))
+    return is_stale(model.basis, ring.x, places[max(len(places) - rows + model.reviewed, 0) :], layout)
 
 
-def choose(model: BayesState, ring: Sample, places: np.ndarray) -> Work[Basis]:
+def choose(model: BayesState, ring: Sample, places: np.ndarray, layout: Layout) -> Work[Basis]:
     most = int(np.clip(math.sqrt(_ENTRIES / model.count.size), _SMALLEST, _LARGEST))
-    basis = yield from linear_basis(ring, places, _layout(model, ring), most)
+    basis = yield from linear_basis(ring, places, layout, most)
     if model.curved and basis.linear > 1:
         linear = yield from basis.matrix_at(ring.x, _spread_out(places, _KERNEL_ROWS))
         yield from add_kernel(basis, linear, min(_KERNEL_FEATURES, most // 2))
@@ -60,11 +60,6 @@ def carry_over(
     for regression in regressions:
         yield from regression.convert(change)
     return ring
-
-
-def _layout(model: BayesState, ring: Sample) -> Layout:
-    columns = ring.x.shape[1]
-    return Layout(model.arms, model.labels[:columns], model.of_action[:columns], model.memory)
 
 
 def _spread_out(places: np.ndarray, most: int) -> np.ndarray:

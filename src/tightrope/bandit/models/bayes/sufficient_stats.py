@@ -62,7 +62,7 @@ def accumulate(
         yield 2 * PASS * regression.moments.size
     is_pending = pending @ np.ones(len(regressions)) > 0
     places = places[is_pending][np.argsort(arms[is_pending].astype(np.min_scalar_type(model.arms)), kind="stable")]
-    for block in blocks(len(places), max(len(basis.kinds), ring.x.shape[1])):  # in order of arm, so each touches few
+    for block in blocks(len(places), len(basis.kinds)):  # in order of arm, so each touches few
         design = current = yield from basis.matrix_at(ring.x, places[block])
         if basis is not model.basis and model.positive_value.any():
             current = yield from model.basis.matrix_at(ring.x, places[block])
