@@ -72,16 +72,16 @@ COMPILED = {
 }
 
 
-def cases(data: Path) -> Iterator[tuple[str, Problem, int, float]]:
-    """A name, a problem, the delay of its reports, and the informed policy's reward at its first budget."""
+def cases(data: Path) -> Iterator[tuple[str, Problem, dict, float]]:
+    """A name, a problem, how it is played, and the informed policy's reward at its first budget."""
     kept = json.loads(Path(__file__).with_name("peers.json").read_text())
     problems = {name: catalogue(data)[name]() for name in STANDARD}
     references = {name: kept[f"{name} {problem.rates[0]:g} informed"] for name, problem in problems.items()}
-    yield from ((name, problem, 0, references[name]) for name, problem in problems.items())
-    yield "mmlu, 300 late", problems["mmlu"], 300, references["mmlu"]
+    yield from ((name, problem, {}, references[name]) for name, problem in problems.items())
+    yield "mmlu, 300 late", problems["mmlu"], {"delay": 300}, references["mmlu"]
     llm = problems["llm"]
     wild = np.where(np.arange(len(llm.reward))[:, None] % 2000 == 0, -9999, llm.reward)
-    yield "llm, wild scores", replace(llm, reward=wild, expected=llm.worth), 0, references["llm"]
+    yield "llm, wild scores", replace(llm, reward=wild, expected=llm.worth), {}, references["llm"]
 
     table = pl.read_parquet(data / "eleven_models.parquet")
     outcomes = (table.select(f"^{name}:.*$").to_numpy().astype(float) for name in ("quality", "usd"))
@@ -92,10 +92,18 @@ def cases(data: Path) -> Iterator[tuple[str, Problem, int, float]]:
     won = table.select("price").to_numpy() < np.arange(0, 301, 5)
     bids = Problem(table.select("pctr"), *(won * table.select(name).to_numpy() for name in ("pctr", "price")), (3,))
     more = {"11 models": eleven, "few scores": replace(eleven, scored=0.1), "a price cut": cut, "61 bids": bids}
-    yield from ((name, problem, 0, informed(problem)[0]) for name, problem in more.items())
+    yield from ((name, problem, {}, informed(problem)[0]) for name, problem in more.items())
+
+    random = np.random.default_rng(3)
+    for name, rounds, dearest in (("an average, 300 rounds", 300, 8), ("an average, a very dear action", 3000, 80)):
+        x = random.normal(size=(rounds, 3))
+        means = [0.5, 0.7, 0.8] + x[:, :1] * [0.1, 0, -0.1]
+        outcomes = random.normal(means, 0.2), [1, 3, dearest] * random.lognormal(0, 0.3, means.shape)
+        problem = Problem(pl.DataFrame(x), *outcomes, (2.2,), means)
+        yield name, problem, {"on_average": True}, informed(problem)[0]
 
 
-def long_cases(data: Path) -> Iterator[tuple[str, Problem, int, float]]:
+def long_cases(data: Path) -> Iterator[tuple[str, Problem, dict, float]]:
     """For the rules that short runs seldom call on."""
     table = pl.read_parquet(data / "auctions.parquet")[30_000:90_000]
     won = table.select("price").to_numpy() < np.array([0, 8, 16, 32, 64, 128])
@@ -113,13 +121,14 @@ def long_cases(data: Path) -> Iterator[tuple[str, Problem, int, float]]:
 
     problems = {name: catalogue(data)[name]() for name in ("clicks", "digits", "census")}
     problems |= {"60,000 auctions in order": in_order, "a tenfold price cut": cut, "a dropped action improves": better}
-    yield from ((name, problem, 0, informed(problem)[0]) for name, problem in problems.items())
+    yield from ((name, problem, {}, informed(problem)[0]) for name, problem in problems.items())
 
 
-def earned(problem: Problem, delay: int, seed: int) -> float:
+def earned(problem: Problem, seed: int, delay: int = 0, on_average: bool = False) -> float:
     (rounds, actions), (order, scored) = problem.reward.shape, problem.run(seed)
-    budget = tr.Budget("cost", problem.rates[0] * rounds)
-    bandit = tr.Bandit(np.arange(float(actions)).tolist(), constraints=[budget], horizon=rounds, seed=seed)  # as bids
+    rate = problem.rates[0]
+    limit = tr.Average("cost", at_most=rate) if on_average else tr.Budget("cost", rate * rounds)
+    bandit = tr.Bandit(np.arange(float(actions)).tolist(), constraints=[limit], horizon=rounds, seed=seed)  # as bids
     outcomes = {"reward": np.where(scored[:, None], problem.reward[order], np.nan), "cost": problem.cost[order]}
     chosen = bandit.replay(problem.features[order], outcomes, delay=delay).actions
     return float(problem.worth[order, chosen][chosen >= 0].sum())
@@ -133,7 +142,9 @@ def regrets(problems: list[tuple], seeds: int, rule: str | None) -> np.ndarray:
     if rule in COMPILED:
         patch.object(DiskCache, "_folders", lambda _: []).start()
     with threadpool_limits(1):
-        return np.array([[1 - earned(*case, seed) / best for seed in range(seeds)] for _, *case, best in problems])
+        return np.array(
+            [[1 - earned(problem, seed, **how) / best for seed in range(seeds)] for _, problem, how, best in problems]
+        )
 
 
 def main() -> None:
