@@ -11,6 +11,7 @@ from tightrope._utils.arrays import grown
 from tightrope.bandit.round import Observation
 
 MOST_ROWS, MOST_CELLS = 8192, 2**23
+_COPIED = 2**18  # numbers; a larger ring is made whole at once, since copying it would stall a call
 
 
 class Sample(NamedTuple):
@@ -95,6 +96,7 @@ class History(State):
             self.capacity = max(min(self.capacity, MOST_CELLS // max(columns, 1)), self.rows, 1)
         if len(self.arm) < min(rows, self.capacity) or len(self.arm) > self.capacity or columns != self.x.shape[1]:
             length = min(max(4 * rows, len(self.arm)), self.capacity)
+            length = self.capacity if length * columns > _COPIED else length
             x = grown(self.x, length, columns)  # zeros take no memory until they are written
             x[: self.rows, self.x.shape[1] :] = np.nan
             self._set([x, *(grown(array, length, *array.shape[1:]) for array in self.ring[1:])])

@@ -8,6 +8,7 @@ T = TypeVar("T")
 # After each piece, it yields about how many multiply-adds that took. It changes nothing, and returns its result.
 Work = Generator[float, None, T]
 PASS = 10  # multiply-adds that take as long as one pass over a number in memory
+CALLS = 3e6  # the same for a few dozen calls of NumPy on small arrays
 CELLS = 2**17  # the numbers in a piece that is a block of a table
 
 

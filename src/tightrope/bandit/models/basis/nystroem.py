@@ -5,7 +5,7 @@ from scipy.linalg import eigh
 
 from tightrope._jit.simd import aligned, padded
 from tightrope.bandit.models.basis.expansion import LABEL, MEDIUM, NUMBER, ROUGH, SMOOTH, Basis, rational_quadratic
-from tightrope.bandit.models.work import PASS, Work
+from tightrope.bandit.models.work import CALLS, PASS, Work
 
 _DIMENSIONS = 32
 _LANDMARKS, _LANDMARKS_A_DIMENSION = 1.25, 16  # for each feature wanted; at most
@@ -34,6 +34,7 @@ def add_kernel(basis: Basis, linear: np.ndarray, most: int) -> Work[None]:
     features = (similarity - similarity.mean(0)) @ whitening
     variance, axes = np.linalg.eigh(features.T @ features / len(z))
     size = min(most, int((variance > _NEGLIGIBLE * variance[-1]).sum()))
+    yield 2 * CALLS
     if variance[-1] < 1e-9:
         return
     whitening = (whitening @ axes[:, ::-1][:, :size]).T
@@ -53,11 +54,11 @@ def _metric(basis: Basis, z: np.ndarray) -> Work[np.ndarray]:
     weight = np.where(kinds == LABEL, 0.5, 1.0)
     if not len(basis.components):  # a skewed column counts by its rank
         weight[(kinds == NUMBER) & np.isin(basis.columns[1:], basis.rank_column)] = 0
-    z = z * weight
+    z = (z * weight).astype(np.float32)  # which halves the longest task of a refit
     covariance, size = z.T @ z / len(z), z.shape[1]
     yield z.size * size
     variance, axes = eigh(covariance, subset_by_index=(max(size - _DIMENSIONS, 0), size - 1), check_finite=False)
-    yield size**3
+    yield size**3 + CALLS
     kept = np.flatnonzero(variance > _NEGLIGIBLE * variance[-1])[::-1]
     total = max(variance[kept].sum(), 1e-12)
     spread = _SPREAD * (1 + _FINER * (variance[-1] / total) ** 2)

@@ -9,7 +9,7 @@ from tightrope._utils.arrays import grown
 from tightrope.bandit.models.base import Layout
 from tightrope.bandit.models.basis.expansion import COMPONENT, CONSTANT, FLAG, LABEL, NUMBER, PAIR, RANK, Basis
 from tightrope.bandit.models.history import Sample
-from tightrope.bandit.models.work import PASS, Work, blocks
+from tightrope.bandit.models.work import CALLS, PASS, Work, blocks
 
 _LEVELS = np.linspace(-2.5, 2.5, 21)
 _QUANTILES = np.array([NormalDist().cdf(level) for level in _LEVELS])
@@ -27,7 +27,7 @@ def linear_basis(ring: Sample, places: np.ndarray, layout: Layout, most: int) ->
     pieces = []
     for block in blocks(len(layout.labels), len(places) // 2) or [slice(0, 0)]:
         pieces.append(_describe(x := ring.x[places, block], layout.labels[block]))
-        yield _PASSES * PASS * x.size
+        yield _PASSES * PASS * x.size + CALLS
     basis = _joined(pieces)
     parts = {
         CONSTANT: [-1],

@@ -24,6 +24,8 @@ from tightrope.bandit.models.overall import admit, limit_unit
 from tightrope.bandit.models.rare_gains import least_noise, rarity_of, widening
 from tightrope.bandit.round import Observation, Round
 
+_CATCH_UP = 16  # rows that a new posterior takes in at a time, of those that came during its refit
+
 
 class Bayes(BayesState):
     def resize(self, layout: Layout) -> None:
@@ -72,13 +74,13 @@ class Bayes(BayesState):
         for i, outcome in enumerate(self.outcomes):
             admit(self.overall, i, observation.values[outcome], self.count[i, arm], self.memory)
         history, is_new = self.history, remember(self.history, observation, self.overall.values, arm)
-        for row in range(self.absorbed, history.rows):  # more than this one after a refit
+        first, self.absorbed = self.absorbed, min(history.rows, self.absorbed + _CATCH_UP)
+        for row in range(first, self.absorbed):
             at = position_of(history, row)
             _look_at(self, history.x[at])
             for i, value in enumerate(history.y[at]):
                 if not math.isnan(value):
                     update(self, i, history.arm[at], value, observation.t, is_new and row == history.rows - 1)
-        self.absorbed = history.rows
         if self.history.rows >= self.next_refit:
             self.refit(observation)
 

@@ -9,7 +9,7 @@ from tightrope._jit.state import State
 from tightrope._persist.schema import Entry, flags, reals
 from tightrope._utils.arrays import grown
 from tightrope.bandit.models.basis.expansion import CONSTANT, KINDS, LABEL, SMOOTH
-from tightrope.bandit.models.work import PASS, Work
+from tightrope.bandit.models.work import CALLS, PASS, Work
 
 # Prior variances are in units of the noise. At the first guess, each kind of entry explains about this much.
 _FIRST_GUESS = 0.1
@@ -131,7 +131,7 @@ class Regression(State):
         if self.logistic:
             prior[:, 0] = self.moments[:, 0, -1].sum() / (self.moments[:, 0, 0].sum() + 0.25)
         weights, residual = around(prior)
-        yield PASS * root.size
+        yield PASS * root.size + CALLS
         noise, common, used = self._noise(residual), *np.zeros((2, len(precision)))
         useful = noise > 0
         if self._worth_sharing(weights[useful, 1:] * np.sqrt(precision[1:]) / noise[useful, None]):
@@ -155,11 +155,13 @@ def _inverse_roots(gram: np.ndarray, precision: np.ndarray) -> Work[np.ndarray]:
     for matrix, original, diagonal in zip(root, gram, diagonals, strict=True):
         matrix[:] = original
         matrix.flat[:: size + 1] = diagonal
-        if lapack.dpotrf(matrix.T, overwrite_a=True)[1]:  # LAPACK works in place on the transpose
+        has_failed = lapack.dpotrf(matrix.T, overwrite_a=True)[1]  # LAPACK works in place on the transpose
+        yield size**3 / 2 + PASS * size**2
+        if has_failed:
             matrix[:] = np.diag((abs(original).sum(0) + precision) ** -0.5)
         else:
             lapack.dtrtri(matrix.T, overwrite_c=True)
-        yield size**3 + PASS * size**2
+        yield size**3 / 2
     return root
 
 
