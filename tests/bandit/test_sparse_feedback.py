@@ -101,3 +101,12 @@ def test_a_batchs_memory_follows_its_own_size():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 40e6
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_an_action_that_always_fails_is_dropped_before_any_score_has_come(seed):
+    bandit = tr.Bandit(["works", "fails"], horizon=30_000, seed=seed)
+    for _ in range(500):
+        if (decision := bandit.decide()).action == "fails":
+            bandit.fail(decision, reward=0)
+    assert bandit.status().actions["fails"] < 50

@@ -223,7 +223,7 @@ class Core:
         self.totals.resize(shape.actions, len(shape.outcomes))
         self.rows.reset(list(shape.row_owners), shape.actions)
         self.estimates.resize(self.models, len(shape.outcomes), shape.actions)
-        self.estimates.zoom.resize([] if shape.shared else names, layout.active)
+        self.estimates.zoom.resize(names if self.policy.tapers and not shape.shared else [], layout.active)
         self._describe_outcomes()
         for limit, constraint in zip(self.limits, settings.constraints, strict=True):
             limit.constraint = constraint

@@ -86,8 +86,6 @@ class Engine(Settler):
             state_at(address, self.any_limit).open(round)
         if round.failed:
             return
-        if estimates.zoom.any:
-            keep_to_grid(estimates.zoom, round)
         bound(estimates, round, 0, len(round.allowed))
 
         action, state, affordable = self.dictated, STANDING, _restrict(self, round)
@@ -102,6 +100,8 @@ class Engine(Settler):
             state = FALLBACK
         for a in range(len(round.allowed) if state == FALLBACK else 0):
             round.allowed[a] = a == (self.fallback if action < 0 else action)
+        if estimates.zoom.any and keep_to_grid(estimates.zoom, round):
+            bound(estimates, round, 0, len(round.allowed))
         if round.is_rough and self.screens:
             make_contenders_exact(estimates, round)
         elif round.is_rough:
@@ -174,7 +174,7 @@ def _open_request(engine: Engine, round: Round) -> None:
     for a in range(len(offered)):
         allowed[a], left_out[a] = offered[a], 0 if offered[a] else UNAVAILABLE
     explore, narrowing, charge = round.explore, round.narrowing, round.charge
-    for a in range(len(offered)):
+    for a in range(len(offered) if len(engine.limits) else 0):
         explore[a], narrowing[a], charge[a] = 1.0, 1.0, 0.0
     round.owed, round.owed_by = -1, 0.0
 

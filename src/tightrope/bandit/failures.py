@@ -69,9 +69,10 @@ def mix_in(failures: Failures, round: Round, start: int, stop: int) -> None:
             mean = failures.mean[outcome, a] = round.mean[outcome, a]
             failures.width[outcome, a] = round.width[outcome, a]
             is_worse = round.direction * (mean - value) > 0 if outcome == 0 else failures.counts_against[outcome]
-            if round.allowed[a] and is_worse and not math.isnan(value):
-                chance = min(failures.failed[a] / (failures.tried[a] + _PRIOR), 1.0)
+            chance = round.allowed[a] * min(failures.failed[a] / (failures.tried[a] + _PRIOR), 1.0)
+            if is_worse and not math.isnan(value):
                 round.mean[outcome, a] = mean + chance * (value - mean)
+            if outcome == 0 or (is_worse and not math.isnan(value)):  # no hope lies in what fails, whatever it earns
                 round.width[outcome, a] *= 1 - chance
 
 

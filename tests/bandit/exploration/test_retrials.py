@@ -27,6 +27,28 @@ def test_retrials_of_an_action_that_stays_poor_are_few(delay):
     assert np.mean([(coins(seed, 0, delay)[2000:] == 2).mean() for seed in range(6)]) < 0.01
 
 
+def test_retrials_follow_up_on_an_outcome_that_waits_for_its_default():
+    random = np.random.default_rng(0)
+    for seed in range(4):
+        bandit = tr.Bandit(list("abcd"), horizon=ROUNDS, defaults={"reward": 0}, expire_after=300, seed=seed)
+        for t in range(ROUNDS):
+            decision = bandit.decide()
+            if random.random() < {"a": 0.6, "b": 0.2 if t < 3000 else 0.85}.get(decision.action, 0.3):
+                bandit.learn(decision, reward=1)
+        assert bandit.status().actions["b"] > 3000
+
+
+def test_a_bandit_that_has_more_values_than_decisions_retries_and_saves(tmp_path):
+    bandit = tr.Bandit(range(2), horizon=ROUNDS, seed=0)
+    bandit.warm_start({"action": 1 * (np.arange(5000) > 50), "reward": 0.5 * (np.arange(5000) > 50)})
+    for _ in range(40):
+        decision = bandit.decide()
+        bandit.learn(decision, reward=1 - 0.5 * decision.action)
+        bandit.save(tmp_path / "saved")
+        bandit = tr.load(tmp_path / "saved")
+    assert bandit.status().actions[0] > 1
+
+
 def test_there_are_no_retrials_without_a_floor():
     assert not (coins(0, 0, explore=0)[-4000:] == 2).any()
 

@@ -28,7 +28,7 @@ def test_a_cell_is_halved_once_one_of_its_actions_is_used():
     for used, values, added in ((0, 31, []), (0, 32, [20]), (80, 64, [60, 70, 90, 100]), (150, 40, [140])):
         zoom.values = values * (np.array(names) == used)
         zoom.resize(names, np.ones(33, bool))
-        assert sorted(np.array(names)[~zoom.off_grid]) == sorted([0, 40, 80, 120, 160, *added])
+        assert sorted(np.array(names)[zoom.ends[:, 0] == np.arange(33)]) == sorted([0, 40, 80, 120, 160, *added])
 
 
 def test_whole_numbers_are_amounts_only_in_even_steps_above_one():
@@ -37,18 +37,19 @@ def test_whole_numbers_are_amounts_only_in_even_steps_above_one():
     assert not any(map(are_amounts, (range(50), range(0, 55, 5), ids, [*range(0, 100, 5), "pass"])))
 
 
-@pytest.mark.parametrize("peak, width", [(0.37, 0.3), (0.9, 0.05), (0.61, 1e-9)])
-def test_the_best_price_is_found_even_if_it_stands_alone(peak, width):
+@pytest.mark.parametrize("peak, width", [(0.37, 0.3), (0.61, 1e-9)])
+def test_where_trials_are_cheap_every_price_is_soon_tried(peak, width):
     prices, random = np.linspace(0, 1, 101), np.random.default_rng(0)
     means = np.exp(-(((prices - peak) / width) ** 2))
-    reward = means + 0.1 * random.normal(size=(40_000, 101))
-    actions = tr.Bandit(prices.tolist(), horizon=40_000, seed=0).replay(None, {"reward": reward}).actions
-    assert means[actions[-4000:]].mean() > 0.97
+    table = {"reward": means + 0.1 * random.normal(size=(2000, 101)), "usd": np.ones((2000, 101))}
+    bandit = tr.Bandit(prices.tolist(), constraints=[tr.Budget("usd", 2100)], horizon=2000, seed=0)
+    assert means[bandit.replay(None, table).actions[-500:]].mean() > 0.95
 
 
 def test_a_request_that_offers_nothing_on_the_grid_still_explores():
-    bandit, random = tr.Bandit(range(0, 301, 5), horizon=1000, seed=0), np.random.default_rng(0)
+    bandit = tr.Bandit(range(0, 301, 5), constraints=[tr.Budget("usd", 30_000)], horizon=1000, seed=0)
+    bandit.learn(bandit.redo(300, probability=1), reward=0, usd=300)
     for _ in range(30):
         decision = bandit.decide(among=[5, 10, 15, 20])
-        bandit.learn(decision, reward=(decision.action == 15) + 0.1 * random.normal())
+        bandit.learn(decision, reward=decision.action == 15, usd=decision.action)
     assert bandit.decide(among=[5, 10, 15, 20]).action == 15

@@ -75,7 +75,7 @@ def bandit_document(old: Instance) -> Fields:
                 "seen": np.zeros(actions, int),
                 "holder": np.zeros(len(outcomes), int),
             }
-            | dict.fromkeys(("owed", "behind", "evidence"), np.zeros(actions))
+            | dict.fromkeys(("owed", "expected", "behind", "evidence"), np.zeros(actions))
             | dict.fromkeys(("largest", "second"), np.zeros(len(outcomes)))
             | {"in_doubt": np.zeros(len(outcomes), bool)},
             "zoom": {"values": np.asarray(tallies["chosen"], int)},

@@ -36,7 +36,8 @@ class Retrials(State):
     owed: Reals  # decisions
     seen: Ints  # `values` at its last one, or when its last test began
     evidence: Reals  # the log-likelihood ratio that it has improved; above 0 while it is being tested
-    behind: Reals  # how far it lagged the best action at its last trial, net of priced costs
+    expected: Reals  # the objective at its last trial
+    behind: Reals  # how far it then lagged the best action, net of priced costs
 
     # By outcome.
     largest: Reals  # in size
@@ -48,6 +49,7 @@ class Retrials(State):
         "any": flags(),
         "values": wholes(),
         "seen": wholes("actions"),
+        "expected": reals("actions"),
         **dict.fromkeys(("owed", "evidence", "behind"), reals("actions", at_least=0)),
         **dict.fromkeys(("largest", "second"), reals("outcomes", at_least=0)),
         "holder": wholes("outcomes", below="actions"),
@@ -55,7 +57,7 @@ class Retrials(State):
     }
 
     def resize(self, actions: int, outcomes: int) -> None:
-        for name in ("owed", "seen", "evidence", "behind"):
+        for name in ("owed", "seen", "evidence", "expected", "behind"):
             setattr(self, name, grown(getattr(self, name), actions))
         for name in ("largest", "second", "holder", "in_doubt"):
             setattr(self, name, grown(getattr(self, name), outcomes))
@@ -78,11 +80,16 @@ def note_choice(retrials: Retrials, round: Round, hope: float) -> None:
     action, a = round.action, np.uint32(round.t) % np.uint32(len(round.allowed))
     retrials.owed[action] = max(retrials.owed[action] - 1, 0.0)
     if retrials.evidence[action] > 0:
-        retrials.behind[action] = _lag(round, action)
+        retrials.expected[action], retrials.behind[action] = round.mean[0, action], _lag(round, action)
     wait = _WAIT if math.isnan(round.trials[a]) else _WAIT * (round.trials[a] + 1) / (round.trials[a] + _WELL_TRIED)
     if (retrials.values - retrials.seen[a]) * hope * round.explore[a] > wait * len(round.allowed):
         retrials.seen[a], retrials.evidence[a] = retrials.values, _FIRST_EVIDENCE
-        retrials.owed[a], retrials.any = round.t / retrials.values - 0.5, True
+        retrials.owed[a], retrials.any = 0.5 * _decisions_a_value(retrials, round.t), True
+
+
+@inlined
+def _decisions_a_value(retrials: Retrials, decisions: int) -> float:
+    return max(decisions / retrials.values, 1.0)
 
 
 @inlined
@@ -101,7 +108,7 @@ def note_values(retrials: Retrials, observation: Observation, horizon: float) ->
     """See whether an observation calls for another trial."""
     if not math.isnan(observation.values[0]):
         retrials.seen[observation.action] = retrials.values = retrials.values + 1
-        if retrials.evidence[observation.action] > 0 and not math.isnan(observation.predicted[0]):
+        if retrials.evidence[observation.action] > 0 and observation.number >= 0:
             _test_for_gain(retrials, observation)
     for i in range(1, len(observation.values)):
         if not math.isnan(observation.values[i]):
@@ -112,11 +119,13 @@ def note_values(retrials: Retrials, observation: Observation, horizon: float) ->
 def _test_for_gain(retrials: Retrials, observation: Observation) -> None:
     """Wald's sequential test of the prediction, against a rise that would make the action the best."""
     action, unit = observation.action, spread(retrials.moments.variance[0], retrials.moments.mean[0])
-    error = retrials.direction * (observation.values[0] - observation.predicted[0]) / unit
+    predicted = observation.predicted[0]  # it is not kept for an outcome that has waited for its default
+    predicted = retrials.expected[action] if math.isnan(predicted) else predicted
+    error = retrials.direction * (observation.values[0] - predicted) / unit
     rise = retrials.behind[action] / unit + _LEAD
     evidence = min(max(retrials.evidence[action] + rise * (error - rise / 2), 0.0), _MOST_EVIDENCE)
     retrials.evidence[action], retrials.any = evidence, True
-    retrials.owed[action] = (evidence > 0) * (0.5 + evidence) * observation.t / retrials.values
+    retrials.owed[action] = (evidence > 0) * (0.5 + evidence) * _decisions_a_value(retrials, observation.t)
 
 
 @inlined

@@ -1,7 +1,7 @@
-"""Among many amounts, such as bids or prices, explore a coarse grid and refine it where it is used.
+"""Among many amounts, such as bids, explore the dear ones on a coarse grid, and refine it where it is used.
 
-This is the zooming of Kleinberg, Slivkins and Upfal. An action off the grid is judged by its pessimistic bounds, so
-it is taken only if the floor's trials have shown it to be better.
+This is the zooming of Kleinberg, Slivkins and Upfal. It assumes that neighbours are alike, so it is used only where
+trials of every action would use up a budget. An action off the grid is then judged by its pessimistic bounds.
 """
 
 from collections.abc import Hashable, Sequence
@@ -11,7 +11,7 @@ from typing import ClassVar
 import numpy as np
 
 from tightrope._jit.compiling import inlined, routine
-from tightrope._jit.state import Flag, Flags, Ints, State, python_step
+from tightrope._jit.state import Flag, Flags, Ints, Ints2, State, python_step
 from tightrope._persist.schema import Sizes, wholes
 from tightrope._utils.arrays import grown
 from tightrope.bandit.round import Observation, Round
@@ -23,8 +23,9 @@ _USED = 32  # values of one action in a cell, before the cell is halved. One of 
 
 class Zoom(State):
     values: Ints  # (actions,): of the objective
-    off_grid: Flags
-    any: Flag
+    ends: Ints2  # (actions, 2): of each action's cell, or the action itself if it is on the grid
+    any: Flag  # whether any action is off the grid
+    held: Flags  # in this round
 
     order: np.ndarray  # of the active actions by their amounts, or empty if they are names
 
@@ -32,6 +33,7 @@ class Zoom(State):
 
     def resize(self, names: Sequence[Hashable], active: np.ndarray) -> None:
         self.values, self.order = grown(self.values, len(active)), np.zeros(0, int)
+        self.held = np.zeros(len(active), bool)
         if are_amounts(names):
             self.order = np.flatnonzero(active)[np.argsort(np.array(names, object)[active])]
         self._draw_grid()
@@ -45,16 +47,17 @@ class Zoom(State):
 
     def _draw_grid(self) -> None:
         """The grid depends only on the last power of 2 that each count has reached."""
-        off_grid, last = np.zeros(len(self.values), bool), len(self.order) - 1
-        off_grid[self.order[1:-1]] = True
-        reached, cells = 2.0 ** np.floor(np.log2(self.values[self.order] + 0.5)), [(0, last, 1)]
+        order, ends = self.order, np.arange(len(self.values)).repeat(2).reshape(-1, 2)
+        reached, cells = 2.0 ** np.floor(np.log2(self.values[order] + 0.5)), [(0, len(order) - 1, 1)]
         while cells:
             low, high, n = cells.pop()
-            if high - low > 1 and (n < _FIRST_CELLS or reached[low : high + 1].max() >= max(_USED, n * n)):
-                middle = (low + high) // 2
-                off_grid[self.order[middle]] = False
-                cells += (low, middle, 2 * n), (middle, high, 2 * n)
-        self.off_grid, self.any = off_grid, bool(off_grid.any())
+            if high - low <= 1:
+                continue
+            if n < _FIRST_CELLS or reached[low : high + 1].max() >= max(_USED, n * n):
+                cells += (low, (low + high) // 2, 2 * n), ((low + high) // 2, high, 2 * n)
+            else:
+                ends[order[low + 1 : high]] = order[low], order[high]
+        self.ends, self.any = ends, bool(np.diff(ends).any())
 
 
 def are_amounts(names: Sequence[Hashable]) -> bool:
@@ -76,10 +79,19 @@ def count_value(zoom: Zoom, observation: Observation) -> None:
 
 
 @routine
-def keep_to_grid(zoom: Zoom, round: Round) -> None:
-    """Turn the bounds of the actions off the grid around, unless the request offers no others."""
-    has_choice = False
-    for a in range(len(zoom.off_grid)):
-        has_choice |= round.allowed[a] & ~zoom.off_grid[a]
-    for a in range(len(zoom.off_grid)):
-        round.narrowing[a] = -1.0 if has_choice & zoom.off_grid[a] else round.narrowing[a]
+def keep_to_grid(zoom: Zoom, round: Round) -> bool:
+    """While some action is dear, turn around the bounds of those off the grid. Returns whether it did.
+
+    An action is dear if the constraints have lowered its floor. A cell whose ends are known to be cheap is left open,
+    and so is every cell if the request allows nothing else.
+    """
+    ends, explore, held, least, has_choice = zoom.ends, round.explore, zoom.held, 1.0, False
+    for a in range(len(held)):
+        low, high = ends[a, 0], ends[a, 1]
+        is_cheap = (min(explore[low], explore[high]) == 1) & (min(zoom.values[low], zoom.values[high]) >= _USED)
+        held[a], least = (low != a) & ~is_cheap, min(least, explore[low])
+        has_choice |= round.allowed[a] & ~held[a]
+    for a in range(len(held) if has_choice and least < 1 else 0):
+        if held[a]:
+            round.narrowing[a], explore[a] = -1.0, least
+    return has_choice and least < 1

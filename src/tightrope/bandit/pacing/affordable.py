@@ -138,7 +138,5 @@ def hold_back(costs: Costs, outlook: Outlook, round: Round) -> None:
 @inlined
 def limit_exploring(costs: Costs, pace: float, round: Round, start: int, stop: int) -> None:
     means, explore, most = round.mean[costs.outcome, start:stop], round.explore[start:stop], _EXPLORING * pace
-    widths, narrowing = round.width[costs.outcome, start:stop], round.narrowing[start:stop]
     for a in range(len(means)):
-        cost = means[a] - min(narrowing[a], 0.0) * widths[a]  # its upper bound, if it is judged by that
-        explore[a] = min(explore[a], most / cost) if cost > most else explore[a]
+        explore[a] = min(explore[a], most / means[a]) if means[a] > most else explore[a]

@@ -18,6 +18,7 @@ _MARGIN = 16  # the oldest 1 / this of a full history is not read, since new row
 
 
 class Job(Stored):
+    first: int  # the oldest row that it reads
     rows: int  # of the history, at the start
     columns: int
     weights: np.ndarray  # of the posterior then, around which a logistic outcome is linearised
@@ -25,11 +26,12 @@ class Job(Stored):
     _work: Work[Any] | None = None
 
     _schema: ClassVar[dict[str, Entry]] = {
-        **dict.fromkeys(("rows", "columns", "tasks"), wholes()),
+        **dict.fromkeys(("first", "rows", "columns", "tasks"), wholes()),
         "weights": reals("outcomes arms length"),
     }
 
-    def begin(self, history: History, weights: np.ndarray) -> "Job":
+    def begin(self, history: History, weights: np.ndarray, at_once: bool) -> "Job":
+        self.first = max(history.rows - history.capacity + (0 if at_once else history.capacity // _MARGIN), 0)
         self.rows, self.columns, self.weights = history.rows, history.x.shape[1], weights.copy()
         return self
 
@@ -38,14 +40,13 @@ class Job(Stored):
 
     def places(self, history: History) -> np.ndarray:
         """Those in the ring that the job may read, oldest first."""
-        first = max(self.rows - history.capacity + history.capacity // _MARGIN, 0)
-        return np.arange(first, self.rows) % history.capacity
+        return np.arange(self.first, self.rows) % history.capacity
 
     def advance(self, start: Callable[[], Work[T]], history: History, to_end: bool) -> T | None:
         """Do the next task, and return the result if it was the last."""
         work, self._work = self._work, None  # an error ends a generator
         work, tasks = (work, 1) if work else (start(), self.tasks + 1)
-        to_end |= history.rows - self.rows >= history.capacity // _MARGIN
+        to_end |= history.rows - self.first >= history.capacity
         try:
             while tasks or to_end:
                 spent, tasks = 0.0, max(tasks - 1, 0)

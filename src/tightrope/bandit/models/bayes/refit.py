@@ -71,7 +71,7 @@ def refit(model: BayesState, at_once: bool = False) -> None:
         with _all_or_nothing(model):
             fade(model)
             mending.mend(model)
-            job = model.job = Job().begin(history, model.weights)
+            job = model.job = Job().begin(history, model.weights, at_once)
     with one_thread():
         fit = job.advance(lambda: _fit(model, job, not at_once), history, at_once)
     with _all_or_nothing(model):

@@ -95,7 +95,10 @@ class BayesState(Model):
         expect(sizes["inputs"] == inputs, f"stored rows of {inputs} columns")
         expect(history.rows - history.capacity <= self.absorbed <= history.rows, "a posterior of the stored rows")
         if job := self.job:
-            expect(job.rows <= history.rows and job.columns <= inputs, "a refit of the stored rows")
+            expect(
+                job.rows <= min(history.rows, job.first + history.capacity) and job.columns <= inputs,
+                "a refit of the stored rows",
+            )
         for regression in self.regressions:
             expect(regression.moments.shape[1] == len(self.basis.kinds) + 1, "moments of the basis and the outcome")
         for name in ("weights", "diagonal", "root", "gradient"):
