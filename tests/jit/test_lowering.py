@@ -91,17 +91,19 @@ def test_arithmetic_is_that_of_python(pair):
 
 
 @routine
-def element(values, i):
-    return values[i:][0]
+def element(values, start, i):
+    return values[start:][i]
 
 
-@pytest.mark.parametrize("i", [-1, 3])
-def test_with_checks_a_routines_bad_index_raises_in_its_caller(i, monkeypatch):
+@pytest.mark.parametrize(("start", "i"), [(-1, 0), (3, 0), (0, -1), (1, 2)])
+def test_with_checks_a_routines_bad_index_raises_in_its_caller(start, i, monkeypatch):
     monkeypatch.setenv("NUMBA_BOUNDSCHECK", "1")
     reload_config()
     try:
+        checked = compiled(lambda values, start, i: element(values, start, i))
+        assert checked(np.arange(3.0), 1, 1) == 2
         with pytest.raises(IndexError):
-            compiled(lambda values, i: element(values, i))(np.zeros(3), i)
+            checked(np.zeros(3), start, i)
     finally:
         monkeypatch.undo()
         reload_config()

@@ -39,7 +39,7 @@ def locate(context: Any, builder: Any, kind: Any, array: Any, indices: list[Any]
                 at, count = _clipped(context, builder, at, size)
                 left.insert(0, count)
             elif context.enable_boundscheck:
-                cgutils.do_boundscheck(context, builder, at, size, axis)
+                _check(context, builder, builder.icmp_unsigned("<", at, size))
             offset = builder.add(offset, at, flags=["nsw"]) if axis else at
     return builder.gep(model.get(builder, array, "data"), [offset], inbounds=True), left
 
@@ -52,11 +52,20 @@ def _clipped(context: Any, builder: Any, given: Any, size: Any) -> tuple[Any, An
 
     start, stop = cgutils.unpack_tuple(builder, given, 2)
     if context.enable_boundscheck:
-        with cgutils.if_unlikely(builder, cgutils.is_neg_int(builder, builder.or_(start, stop))):
-            context.call_conv.return_user_exc(builder, IndexError, ("a slice cannot count from the end",))
+        _check(context, builder, builder.icmp_signed(">=", builder.or_(start, stop), start.type(0)))
     stop = least(stop, size)
     start = least(start, stop)
     return start, builder.sub(stop, start, flags=["nuw", "nsw"])
+
+
+def _check(context: Any, builder: Any, fits: Any) -> None:
+    """All of a function's checks share the block that raises."""
+    failure = next((block for block in builder.function.blocks if block.name == "bad_index"), None)
+    if failure is None:
+        with builder.goto_block(failure := builder.append_basic_block("bad_index")):
+            context.call_conv.return_user_exc(builder, IndexError, ("an index is negative or past the end",))
+    builder.cbranch(fits, passed := builder.append_basic_block(), failure)
+    builder.position_at_end(passed)
 
 
 def read(context: Any, builder: Any, kind: Any, address: Any, shape: list[Any]) -> Any:
