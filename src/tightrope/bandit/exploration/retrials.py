@@ -22,7 +22,10 @@ _SHARE = 0.25  # of the decisions, at most, go to retrials
 _WAIT, _WELL_TRIED = 200.0, 20.0
 _LEAD = 0.25  # by which an action that has improved is taken to beat the best, in spreads of the objective
 _FIRST_EVIDENCE, _MOST_EVIDENCE = 0.01, 4.0  # nats; the cap ends a test soon after the model has caught up
-_LONE = 4.0  # a value stands alone if it is this many times the size of every other
+_LONE, _FEWEST = (
+    20.0,
+    50,
+)  # a value stands alone if it is this many times the size of every other after so many decisions
 _RISK = 0.1  # the share of an outcome's sum to come that may go on seeing whether such a value repeats
 
 
@@ -137,7 +140,7 @@ def _check_lone_value(retrials: Retrials, observation: Observation, i: int, hori
         retrials.holder[i], retrials.in_doubt[i] = observation.action, True
     elif observation.action == retrials.holder[i]:
         retrials.in_doubt[i] = abs(observation.predicted[i]) > retrials.second[i]
-    if retrials.in_doubt[i] and retrials.largest[i] > _LONE * retrials.second[i] > 0:
+    if retrials.in_doubt[i] and t >= _FEWEST and retrials.largest[i] > _LONE * retrials.second[i] > 0:
         usual = abs(retrials.moments.mean[i]) - retrials.largest[i] / retrials.moments.count[i]
         if retrials.largest[i] < _RISK * usual * (horizon - t if t < horizon < math.inf else t):
             retrials.owed[retrials.holder[i]], retrials.in_doubt[i], retrials.any = 1, False, True

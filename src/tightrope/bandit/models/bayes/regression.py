@@ -16,7 +16,8 @@ _FIRST_GUESS = 0.1
 _OWN = 0.15  # an arm's own variance, relative to what arms have in common: at first, and at least
 _APART = 3.0  # the same at first, for arms that share nothing
 _LOG_ODDS = 4.0  # the noise of a fair coin, in log-odds
-_CONSTANT, _CONSTANT_LOG_ODDS = 0.01, 2.0  # precisions: the constant is nearly free, but log-odds have a natural scale
+_CONSTANT = 0.01  # the precision of an arm's level, which is nearly free
+_LEVEL_ROWS, _LEAST_LEVEL = 8.0, 0.7  # in log-odds: that of so many rows at the common level, and at least this
 _LEAST_NOISE = 1e-3  # as a share of an arm's variation, so that one exact fit does not set every arm's prior
 _LEAST_VARIANCE, _MOST_VARIANCE = 1e-3, 1e5
 _TOO_TIGHT, _MOST_PASSES = 3.0, 3
@@ -85,7 +86,10 @@ class Regression(State):
     def _solve(self, kinds: np.ndarray) -> Work[Posterior]:
         guess = _first_guess(kinds) * (_LOG_ODDS if self.logistic else 1)
         precision = 1 / (guess * self.own[kinds])
-        precision[0] = _CONSTANT_LOG_ODDS if self.logistic else _CONSTANT
+        precision[0] = _CONSTANT
+        if self.logistic:
+            chance = (1 + np.tanh(self._common_level() / 2)) / 2
+            precision[0] = max(_LEVEL_ROWS * chance * (1 - chance), _LEAST_LEVEL)
         posterior, common, common_used = yield from self._posterior(precision, 1 / (guess * self.common[kinds]))
         noise = self._noise(posterior.residual)
         useful = noise > 0
@@ -97,6 +101,10 @@ class Regression(State):
         # An arm that is assumed to be just like the others is never tried where it is not.
         self.own = np.maximum(self.own, _OWN * self.common * sharing)
         return posterior
+
+    def _common_level(self) -> float:
+        """Of a logistic outcome, in log-odds."""
+        return float(self.moments[:, 0, -1].sum() / (self.moments[:, 0, 0].sum() + 0.25))
 
     def _worth_sharing(self, slopes: np.ndarray) -> bool:
         """Whether arms fitted apart have alike slopes. Arms that each win their own region must not share."""
@@ -129,7 +137,7 @@ class Regression(State):
 
         prior = np.zeros(products.shape)
         if self.logistic:
-            prior[:, 0] = self.moments[:, 0, -1].sum() / (self.moments[:, 0, 0].sum() + 0.25)
+            prior[:, 0] = self._common_level()
         weights, residual = around(prior)
         yield PASS * root.size + CALLS
         noise, common, used = self._noise(residual), *np.zeros((2, len(precision)))
