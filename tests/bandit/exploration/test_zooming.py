@@ -53,3 +53,20 @@ def test_a_request_that_offers_nothing_on_the_grid_still_explores():
         decision = bandit.decide(among=[5, 10, 15, 20])
         bandit.learn(decision, reward=decision.action == 15, usd=decision.action)
     assert bandit.decide(among=[5, 10, 15, 20]).action == 15
+
+
+def test_a_loaded_bandit_decides_alike_though_its_model_skips_what_is_not_offered(tmp_path):
+    random, levels = np.random.default_rng(0), np.arange(0, 301, 20)
+    limit = tr.Budget("usd", 15_000)
+    bandit, twin = (
+        tr.Bandit(levels.tolist(), constraints=[limit], model=tr.Trees(), horizon=1500, seed=0) for _ in "ab"
+    )
+    for t in range(1500):
+        among, price = [0, *levels[1:][random.random(15) < 0.5].tolist()], random.lognormal(4, 0.7)
+        decisions = [each.decide(among=among) for each in (bandit, twin)]
+        assert decisions[0].probability == decisions[1].probability
+        for each, decision in zip((bandit, twin), decisions, strict=True):
+            each.learn(decision, reward=decision.action > price, usd=price * (decision.action > price))
+        if t % 25 == 0:
+            twin.save(tmp_path / "twin")
+            twin = tr.load(tmp_path / "twin")

@@ -22,10 +22,8 @@ _SHARE = 0.25  # of the decisions, at most, go to retrials
 _WAIT, _WELL_TRIED = 200.0, 20.0
 _LEAD = 0.25  # by which an action that has improved is taken to beat the best, in spreads of the objective
 _FIRST_EVIDENCE, _MOST_EVIDENCE = 0.01, 4.0  # nats; the cap ends a test soon after the model has caught up
-_LONE, _FEWEST = (
-    20.0,
-    50,
-)  # a value stands alone if it is this many times the size of every other after so many decisions
+_LONE = 20.0  # a value stands alone if it is this many times the size of every other
+_FEWEST = 50  # decisions, before any does
 _RISK = 0.1  # the share of an outcome's sum to come that may go on seeing whether such a value repeats
 
 
@@ -85,7 +83,7 @@ def note_choice(retrials: Retrials, round: Round, hope: float) -> None:
     if retrials.evidence[action] > 0:
         retrials.expected[action], retrials.behind[action] = round.mean[0, action], _lag(round, action)
     wait = _WAIT if math.isnan(round.trials[a]) else _WAIT * (round.trials[a] + 1) / (round.trials[a] + _WELL_TRIED)
-    if (retrials.values - retrials.seen[a]) * hope * round.explore[a] > wait * len(round.allowed):
+    if round.offered[a] and (retrials.values - retrials.seen[a]) * hope * round.explore[a] > wait * len(round.allowed):
         retrials.seen[a], retrials.evidence[a] = retrials.values, _FIRST_EVIDENCE
         retrials.owed[a], retrials.any = 0.5 * _decisions_a_value(retrials, round.t), True
 

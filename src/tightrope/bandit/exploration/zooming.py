@@ -78,9 +78,14 @@ def count_value(zoom: Zoom, observation: Observation) -> None:
             zoom.refine(observation)
 
 
+@inlined
+def _is_cheap(zoom: Zoom, round: Round, a: int) -> bool:
+    return bool(round.offered[a] & (round.explore[a] == 1) & (zoom.values[a] >= _USED))
+
+
 @routine
 def keep_to_grid(zoom: Zoom, round: Round) -> bool:
-    """While some action is dear, turn around the bounds of those off the grid. Returns whether it did.
+    """While an action on the grid is dear, turn around the others' bounds. Returns whether it did.
 
     An action is dear if the constraints have lowered its floor. A cell whose ends are known to be cheap is left open,
     and so is every cell if the request allows nothing else.
@@ -88,8 +93,8 @@ def keep_to_grid(zoom: Zoom, round: Round) -> bool:
     ends, explore, held, least, has_choice = zoom.ends, round.explore, zoom.held, 1.0, False
     for a in range(len(held)):
         low, high = ends[a, 0], ends[a, 1]
-        is_cheap = (min(explore[low], explore[high]) == 1) & (min(zoom.values[low], zoom.values[high]) >= _USED)
-        held[a], least = (low != a) & ~is_cheap, min(least, explore[low])
+        held[a] = (low != a) & ~(_is_cheap(zoom, round, low) & _is_cheap(zoom, round, high))
+        least = min(least, explore[a] if (low == a) & round.offered[a] else 1.0)
         has_choice |= round.allowed[a] & ~held[a]
     for a in range(len(held) if has_choice and least < 1 else 0):
         if held[a]:
