@@ -9,7 +9,7 @@ from scipy.linalg import lapack
 import tightrope as tr
 from tightrope.bandit.models import work
 from tightrope.bandit.models.base import Layout
-from tightrope.bandit.models.basis import expansion
+from tightrope.bandit.models.basis import expansion, nystroem
 from tightrope.bandit.models.basis.selection import linear_basis
 from tightrope.bandit.models.bayes import job
 from tightrope.bandit.models.history import Sample
@@ -72,3 +72,15 @@ def test_a_basis_chosen_in_blocks_of_columns_is_that_chosen_at_once(monkeypatch)
     whole = work.finish(linear_basis(rows, np.arange(500), layout, 512))
     monkeypatch.setattr(work, "CELLS", 500)
     np.testing.assert_allclose(work.finish(linear_basis(rows, np.arange(500), layout, 512)).matrix(x), whole.matrix(x))
+
+
+@pytest.mark.parametrize("seed", [497, 564, 602, 717])
+def test_the_kernel_finds_its_directions_among_equally_rare_labels(seed):
+    """Their eigenvalues repeat, on which LAPACK's solvers for a subset of them can fail."""
+    random, basis = np.random.default_rng(seed), expansion.Basis()
+    z = np.eye(60, dtype=np.float32)[random.integers(60, size=random.choice([40, 80, 160]))]
+    z = z[:, z.any(0)] - z[:, z.any(0)].mean(0)
+    basis.kinds, basis.columns = np.full(z.shape[1] + 1, expansion.LABEL), np.zeros(z.shape[1] + 1, int)
+    variances = (z @ work.finish(nystroem._metric(basis, z)).T).var(0)
+    expected = np.linalg.eigvalsh(np.cov(z.T))[::-1][: len(variances)]
+    np.testing.assert_allclose(variances / variances[0], expected / expected[0], rtol=1e-3)

@@ -57,9 +57,9 @@ def _metric(basis: Basis, z: np.ndarray) -> Work[np.ndarray]:
     z = (z * weight).astype(np.float32)  # which halves the longest task of a refit
     covariance, size = z.T @ z / len(z), z.shape[1]
     yield z.size * size
-    variance, axes = eigh(covariance, subset_by_index=(max(size - _DIMENSIONS, 0), size - 1), check_finite=False)
+    variance, axes = eigh(covariance, driver="evd")  # those for a subset can fail where eigenvalues repeat
     yield size**3 + CALLS
-    kept = np.flatnonzero(variance > _NEGLIGIBLE * variance[-1])[::-1]
+    kept = np.flatnonzero(variance > _NEGLIGIBLE * variance[-1])[::-1][:_DIMENSIONS]
     total = max(variance[kept].sum(), 1e-12)
     spread = _SPREAD * (1 + _FINER * (variance[-1] / total) ** 2)
     return np.asarray(axes[:, kept].T * weight * np.sqrt(spread / total))
