@@ -67,3 +67,4 @@ def plant(forest: Forest, i: int, groves: dict[int, Grove], rows: int) -> None:
     size[i, list(groves)] = [len(grove.nodes) for grove in groves.values()]
     forest.nodes = np.concatenate([before, *(grove.nodes for grove in groves.values()), after])
     forest.size, forest.first, forest.trust, forest.tried = size, firsts(size), trust, tried
+    forest.latest = np.zeros(size.shape)  # an arm that is left without trees would keep its last correction
